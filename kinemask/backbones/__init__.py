@@ -1,0 +1,32 @@
+"""Frozen video models: the seam in `base`, then one file a family."""
+
+from pathlib import Path
+
+import torch
+
+from .. import catalog
+from ..errors import KineMaskError
+from ..runtime import Runtime
+from .base import Anatomy, Backbone, Conditioning
+from .cogvideox import CogVideoX
+from .folder import ModelFolder
+
+__all__ = ["FAMILIES", "Anatomy", "Backbone", "Conditioning", "open_backbone"]
+
+FAMILIES: dict[str, type[Backbone]] = {family.anatomy.family: family for family in (CogVideoX,)}
+
+
+def open_backbone(source: Path | str, precision: str = "auto", runtime: Runtime | None = None) -> Backbone:
+    """By Hub name or folder. The family comes from the folder's own config, never from its name."""
+    if precision not in catalog.PRECISIONS:
+        raise KineMaskError(f"The precision is one of {', '.join(catalog.PRECISIONS)}, not {precision}.")
+    runtime = runtime or Runtime()
+    folder = ModelFolder(source, runtime)
+    found = folder.config("transformer/config.json").get("_class_name")
+    for family in FAMILIES.values():
+        if family.anatomy.transformer_class == found:
+            try:
+                return family(folder, runtime.dtype if precision == "auto" else getattr(torch, precision))
+            except KeyError as key:
+                raise KineMaskError(f"A config of {source} lacks the key {key}.") from None
+    raise KineMaskError(f"{source} holds a {found}, which is not supported. The families are {', '.join(FAMILIES)}.")

@@ -1,0 +1,150 @@
+"""The seam between a family of video models and everything else. Tensors cross it as (B, C, T, H, W)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import torch
+from cachetools import LRUCache
+from torch import Tensor, nn
+
+from .. import limits
+from ..arrows import Size
+from ..errors import KineMaskError, first_line, required
+from ..runtime import Runtime, Weights
+from .folder import ModelFolder
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a backbone makes unless told otherwise, and what else it can make."""
+
+    size: Size
+    frames: int
+    fps: int
+    steps: int
+    guidance: float
+    prompt_tokens: int
+    side_multiple: int
+    frame_multiple: int  # a video has one frame more than a multiple of this
+    fixed: bool  # it learned its positions, so no other size or frame count works
+
+    def check(self, size: Size, frames: int) -> None:
+        asked = f"{size[0]}x{size[1]}"
+        if self.fixed and size != self.size:
+            raise KineMaskError(f"This backbone makes only {self.size[0]}x{self.size[1]} videos, not {asked}.")
+        if self.fixed and frames != self.frames:
+            raise KineMaskError(f"This backbone makes only {self.frames} frames, not {frames}.")
+        if any(side % self.side_multiple for side in size):
+            raise KineMaskError(f"This backbone needs sides that are multiples of {self.side_multiple}, not {asked}.")
+        if frames < 2 or (frames - 1) % self.frame_multiple:
+            below = max(1, (frames - 1) // self.frame_multiple) * self.frame_multiple + 1
+            raise KineMaskError(
+                f"This backbone cannot make {frames} frames. The nearest counts are {below} and "
+                f"{below + self.frame_multiple}."
+            )
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """Where a family's transformer is tapped. A ControlNet is a shallow copy of the same class."""
+
+    family: str
+    transformer_class: str  # in diffusers
+    patch_embedding: str
+    blocks: str
+    head: tuple[str, ...]  # the layers after the last block
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioning:
+    """All that a prediction needs besides the noisy latents and the time."""
+
+    text: Tensor  # (B, tokens, channels)
+    picture: Tensor  # (1, C, T, h, w): the picture's latent as frame 0
+    positions: tuple[Tensor, Tensor] | None  # rotary tables
+
+
+class Solver(Protocol):
+    """One run of a scheduler."""
+
+    timesteps: Tensor
+
+    def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
+        """The latents at the next noise level, and the estimate of the clean ones."""
+
+
+class Backbone(ABC):
+    """A frozen image-to-video model. Opening one reads configs alone."""
+
+    anatomy: ClassVar[Anatomy]
+    spec: Spec
+    transformer: Weights[Any]
+    vae: Weights[Any]
+    text_encoder: Weights[Any]
+
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
+        self.folder = folder
+        self.dtype = dtype
+        self.config = folder.config("transformer/config.json")
+        self._embeddings: LRUCache[str, Tensor] = LRUCache(maxsize=16)
+        with required("transformers"):
+            from transformers import AutoTokenizer
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder.path / "tokenizer")
+        except Exception as error:
+            raise KineMaskError(f"Cannot load the tokenizer of {folder.name}: {first_line(error)}") from error
+
+    def check_prompt(self, prompt: str, name: str = "prompt") -> None:
+        """The stock pipelines cut a long prompt's end, which is where its collision usually is."""
+        if len(prompt) > limits.PROMPT_CHARACTERS:
+            raise KineMaskError(f"The {name} is longer than the limit of {limits.PROMPT_CHARACTERS} characters.")
+        if (count := len(self.tokenizer(prompt, verbose=False).input_ids)) > self.spec.prompt_tokens:
+            raise KineMaskError(
+                f"The {name} has {count} tokens and this backbone reads {self.spec.prompt_tokens}. Shorten it."
+            )
+
+    def embed(self, prompts: Sequence[str], runtime: Runtime) -> Tensor:
+        """Remembers recent prompts, so that a new seed or arrow does not bring the text encoder back."""
+        embeddings = []
+        for prompt in prompts:
+            if prompt not in self._embeddings:
+                self._embeddings[prompt] = self._embed(prompt, runtime).to("cpu", self.dtype)
+            embeddings.append(self._embeddings[prompt])
+        return torch.cat(embeddings).to(runtime.device)
+
+    def blocks(self, transformer: nn.Module) -> list[nn.Module]:
+        return list(transformer.get_submodule(self.anatomy.blocks).children())
+
+    @abstractmethod
+    def _embed(self, prompt: str, runtime: Runtime) -> Tensor: ...
+
+    @abstractmethod
+    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
+        """Pixels in [-1, 1] to latents."""
+
+    @abstractmethod
+    def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
+        """Latents to pixels in [-1, 1]."""
+
+    @abstractmethod
+    def condition(
+        self, picture: Tensor, prompts: Sequence[str], frames: int, generator: torch.Generator, runtime: Runtime
+    ) -> Conditioning:
+        """From a (1, 3, 1, H, W) picture in [-1, 1], and one prompt for each row of a prediction's batch."""
+
+    @abstractmethod
+    def noise(self, conditioning: Conditioning, generator: torch.Generator) -> Tensor:
+        """The starting latents, drawn as the stock pipeline draws them."""
+
+    @abstractmethod
+    def solver(self, steps: int, generator: torch.Generator) -> Solver: ...
+
+    @abstractmethod
+    def inputs(self, noisy: Tensor, t: Tensor, conditioning: Conditioning) -> dict[str, Any]:
+        """The transformer's keyword arguments. A ControlNet's trunk takes the same ones."""
+
+    @abstractmethod
+    def output(self, prediction: Tensor) -> Tensor:
+        """The transformer's output as (B, C, T, H, W)."""

@@ -1,0 +1,154 @@
+"""CogVideoX image-to-video, the paper's backbone. Inside it, tensors are (B, T, C, H, W)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import KineMaskError, required
+from ..runtime import Runtime, Weights
+from .base import Anatomy, Backbone, Conditioning, Spec
+from .folder import ModelFolder
+
+SCHEDULERS = ("CogVideoXDDIMScheduler", "CogVideoXDPMScheduler")
+
+
+def _diffusers() -> Any:
+    with required("diffusers"):
+        import diffusers
+        import diffusers.pipelines.cogvideo.pipeline_cogvideox_image2video
+    return diffusers
+
+
+class CogVideoX(Backbone):
+    anatomy = Anatomy(
+        family="cogvideox",
+        transformer_class="CogVideoXTransformer3DModel",
+        patch_embedding="patch_embed",
+        blocks="transformer_blocks",
+        head=("norm_final", "norm_out", "proj_out"),
+    )
+
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
+        diffusers = _diffusers()
+        super().__init__(folder, dtype)
+        from transformers import T5EncoderModel
+
+        self._vae_config = folder.config("vae/config.json")
+        self._scheduler_config = folder.config("scheduler/scheduler_config.json")
+        self._check_supported()
+        self.spec = self._spec()
+        self.transformer = Weights(partial(folder.load, diffusers.CogVideoXTransformer3DModel, "transformer", dtype))
+        self.vae = Weights(partial(folder.load, diffusers.AutoencoderKLCogVideoX, "vae", dtype))
+        self.text_encoder = Weights(partial(folder.load, T5EncoderModel, "text_encoder", dtype))
+
+    def _check_supported(self) -> None:
+        name = self.folder.name
+        if self.config.get("patch_size_t") or self._vae_config.get("invert_scale_latents"):
+            raise KineMaskError(f"{name} is CogVideoX 1.5, which is not supported. Use CogVideoX-5b-I2V.")
+        if self.config["in_channels"] != 2 * self._vae_config["latent_channels"]:
+            raise KineMaskError(f"{name} makes videos from text alone. Use CogVideoX-5b-I2V.")
+        if (scheduler := self._scheduler_config.get("_class_name")) not in SCHEDULERS:
+            raise KineMaskError(f"{name} names the scheduler {scheduler}, not {' or '.join(SCHEDULERS)}.")
+
+    def _spec(self) -> Spec:
+        config, scale = self.config, 2 ** (len(self._vae_config["block_out_channels"]) - 1)
+        return Spec(
+            size=(config["sample_width"] * scale, config["sample_height"] * scale),
+            frames=config["sample_frames"],
+            fps=8,
+            steps=50,
+            guidance=6.0,
+            prompt_tokens=config["max_text_seq_length"],
+            side_multiple=scale * config["patch_size"],
+            # The VAE decodes latent frames in pairs after the first; any other count comes back too long.
+            frame_multiple=2 * config["temporal_compression_ratio"],
+            fixed=config.get("use_learned_positional_embeddings", False),
+        )
+
+    def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
+        tokens = self.tokenizer(prompt, padding="max_length", max_length=self.spec.prompt_tokens, return_tensors="pt")
+        # No attention mask: the model was trained on embeddings that attend to the padding.
+        embedding: Tensor = self.text_encoder.on_device(runtime)(tokens.input_ids.to(runtime.device))[0]
+        return embedding
+
+    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
+        vae = self.vae.on_device(runtime, work_bytes=_vae_bytes(pixels.shape[2:], self.dtype))
+        latents: Tensor = vae.encode(pixels.to(runtime.device, self.dtype)).latent_dist.sample(generator)
+        return latents * float(vae.config.scaling_factor)
+
+    def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
+        frames, height, width = latents.shape[2:]
+        vae = self.vae.on_device(runtime, work_bytes=_vae_bytes((frames * 4, height * 8, width * 8), self.dtype))
+        pixels: Tensor = vae.decode(1 / vae.config.scaling_factor * latents).sample
+        return pixels
+
+    def condition(
+        self, picture: Tensor, prompts: Sequence[str], frames: int, generator: torch.Generator, runtime: Runtime
+    ) -> Conditioning:
+        text = self.embed(prompts, runtime)
+        later_frames = (frames - 1) // self.config["temporal_compression_ratio"]
+        latent = torch.nn.functional.pad(self.encode(picture, generator, runtime), (0, 0, 0, 0, 0, later_frames))
+        return Conditioning(text, latent, self._rotary(latent))
+
+    def _rotary(self, latent: Tensor) -> tuple[Tensor, Tensor] | None:
+        config, patch = self.config, self.config["patch_size"]
+        if not config.get("use_rotary_positional_embeddings"):
+            return None
+        stock = _diffusers().pipelines.cogvideo.pipeline_cogvideox_image2video
+        grid = latent.shape[3] // patch, latent.shape[4] // patch
+        crop = stock.get_resize_crop_region_for_grid(
+            grid, config["sample_width"] // patch, config["sample_height"] // patch
+        )
+        cos, sin = stock.get_3d_rotary_pos_embed(config["attention_head_dim"], crop, grid, latent.shape[2])
+        return cos.to(latent.device), sin.to(latent.device)
+
+    def noise(self, conditioning: Conditioning, generator: torch.Generator) -> Tensor:
+        like = conditioning.picture.transpose(1, 2)
+        return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device).transpose(1, 2)
+
+    def solver(self, steps: int, generator: torch.Generator) -> "_Solver":
+        scheduler = getattr(_diffusers(), self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
+        return _Solver(scheduler, steps, generator)
+
+    def inputs(self, noisy: Tensor, t: Tensor, conditioning: Conditioning) -> dict[str, Any]:
+        picture = conditioning.picture.expand(len(noisy), -1, -1, -1, -1)
+        return {
+            "hidden_states": torch.cat([noisy, picture], dim=1).transpose(1, 2),
+            "encoder_hidden_states": conditioning.text,
+            "timestep": t.to(noisy.device).expand(len(noisy)),
+            "image_rotary_emb": conditioning.positions,
+            "return_dict": False,
+        }
+
+    def output(self, prediction: Tensor) -> Tensor:
+        return prediction.transpose(1, 2)
+
+
+def _vae_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
+    """An estimate: the VAE works on up to 9 frames at once, with about ten 256-channel tensors alive."""
+    frames, height, width = shape
+    return 10 * 256 * min(frames, 9) * height * width * dtype.itemsize
+
+
+class _Solver:
+    """The stock schedulers. Their float64 tables stay on the CPU, since an Apple GPU has no float64."""
+
+    def __init__(self, scheduler: Any, steps: int, generator: torch.Generator) -> None:
+        scheduler.set_timesteps(steps)
+        self.timesteps: Tensor = scheduler.timesteps
+        self._scheduler = scheduler
+        self._generator = generator
+        self._clean: Tensor | None = None
+
+    def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
+        times: tuple[Tensor | None, ...] = (self.timesteps[index],)
+        if type(self._scheduler).__name__ == "CogVideoXDPMScheduler":
+            times = self._clean, *times, self.timesteps[index - 1] if index else None
+        following, clean = self._scheduler.step(
+            prediction.transpose(1, 2), *times, latents.transpose(1, 2), generator=self._generator, return_dict=False
+        )
+        self._clean = clean
+        return following.to(latents.dtype).transpose(1, 2), clean.transpose(1, 2)

@@ -1,0 +1,10 @@
+"""Names and defaults that menus and help need before any heavy library loads."""
+
+SAM2_MODELS = tuple(f"facebook/sam2.1-hiera-{size}" for size in ("tiny", "small", "base-plus", "large"))
+BACKBONES = ("zai-org/CogVideoX-5b-I2V",)
+PRECISIONS = ("auto", "bfloat16", "float16", "float32")
+SIGNALS = ("velocity-mask", "point-force")
+CONTROL_WEIGHT = 0.5
+EVENT_MODEL = "gpt-6.2-sol"
+DRAFT_FRAMES = 49
+WEIGHTS = (".safetensors", ".pt", ".pth")

@@ -1,0 +1,137 @@
+"""ControlNet files: ours, which say what they are, and public ones, which do not."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from .. import catalog
+from ..backbones import FAMILIES, Backbone
+from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
+from ..errors import KineMaskError, first_line, required
+from ..files import replacing
+from ..runtime import Weights
+from . import public
+from .network import ControlNet, Layout, width_of
+
+VERSION = 1
+METADATA_KEY = "kinemask"
+FOLDER_FILE = "diffusion_pytorch_model.safetensors"
+_PUBLIC_WEIGHTS = {"velocity-mask": catalog.CONTROL_WEIGHT, "point-force": 1.0}
+_SHARED = ("attention_head_dim", "text_embed_dim", "patch_size", "max_text_seq_length")
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """A ControlNet file that has been checked but not yet read."""
+
+    name: str
+    layout: Layout
+    tensors: Tensors = field(repr=False)  # mapped from the file
+    encoding: str  # the signal that it was trained on
+    control_weight: float
+    backbone: str  # what it was trained on, for people to read
+    stage: int | None = None
+    _loaded: dict[torch.dtype, Weights[ControlNet]] = field(default_factory=dict, repr=False)
+
+    def check(self, backbone: Backbone) -> None:
+        trunk, config = self.layout.trunk, backbone.config
+        differences = [
+            ("family", self.layout.family, backbone.anatomy.family),
+            ("width", self.layout.residual_width, width_of(config)),
+            *((key, trunk.get(key), config.get(key)) for key in _SHARED),
+        ]
+        if trunk["num_layers"] > config["num_layers"]:
+            differences.append(("layers", trunk["num_layers"], config["num_layers"]))
+        if trunk["in_channels"] not in (config["in_channels"], config["out_channels"]):
+            differences.append(("latent channels", trunk["in_channels"], config["in_channels"]))
+        if trunk.get("use_learned_positional_embeddings"):
+            differences += [
+                (key, trunk[key], config[key]) for key in ("sample_width", "sample_height", "sample_frames")
+            ]
+        for what, ours, theirs in differences:
+            if ours != theirs:
+                raise KineMaskError(
+                    f"The ControlNet {self.name} was made for {self.backbone} ({what} {ours}) and does not fit "
+                    f"{backbone.folder.name} ({what} {theirs})."
+                )
+
+    def weights(self, dtype: torch.dtype) -> Weights[ControlNet]:
+        """Read afresh for another precision: casting the last one would keep its rounding."""
+        if dtype not in self._loaded:
+            layout, tensors, name = self.layout, self.tensors, self.name
+            self._loaded = {dtype: Weights(lambda _: _build(layout, tensors, name, dtype))}
+        return self._loaded[dtype]
+
+
+def save_controlnet(
+    network: ControlNet, path: Path, backbone: str, stage: int, control_weight: float = catalog.CONTROL_WEIGHT
+) -> None:
+    metadata = {
+        "version": VERSION,
+        "backbone": backbone,
+        "encoding": "velocity-mask",
+        "stage": stage,
+        "control_weight": control_weight,
+        "layout": asdict(network.layout),
+    }
+    with replacing(path) as scratch:
+        save_file(network.state_dict(), scratch, {METADATA_KEY: json.dumps(metadata)})
+
+
+def open_controlnet(path: Path | str, signal: str | None = None) -> Checkpoint:
+    """`signal` is needed for a file without our metadata: shapes do not say what it was trained on."""
+    path = Path(path) / FOLDER_FILE if Path(path).is_dir() else Path(path)
+    tensors, metadata = read_checkpoint(path)
+    try:
+        if METADATA_KEY in metadata:
+            checkpoint = _ours(path.name, tensors, metadata[METADATA_KEY], signal)
+        else:
+            checkpoint = _public(path.name, tensors, signal)
+        if not 0 < checkpoint.layout.trunk["num_layers"] <= len(tensors):
+            raise ValueError("its layer count does not match its tensors")
+        with torch.device("meta"):
+            load_strictly(ControlNet(checkpoint.layout), checkpoint.tensors, path.name)
+    except (KeyError, IndexError, TypeError, ValueError, ArithmeticError, RuntimeError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise KineMaskError(f"The ControlNet {path.name} is malformed: {reason}.") from None
+    return checkpoint
+
+
+def _ours(name: str, tensors: Tensors, text: str, signal: str | None) -> Checkpoint:
+    metadata = json.loads(text)
+    if metadata["version"] != VERSION:
+        raise KineMaskError(
+            f"{name} has format {metadata['version']}, and this release reads {VERSION}. Update KineMask."
+        )
+    layout = Layout(**metadata["layout"] | {"encoder_channels": tuple(metadata["layout"]["encoder_channels"])})
+    encoding = metadata["encoding"]
+    if layout.family not in FAMILIES or encoding not in catalog.SIGNALS:
+        raise KineMaskError(f"{name} is a {layout.family} ControlNet for {encoding}, which this release cannot run.")
+    if signal not in (None, encoding):
+        raise KineMaskError(f"{name} was trained on the signal {encoding}, not {signal}.")
+    weight = float(metadata["control_weight"])
+    return Checkpoint(name, layout, tensors, encoding, weight, metadata["backbone"], metadata["stage"])
+
+
+def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
+    if public.MARKER not in tensors:
+        raise KineMaskError(f"{name} is not a ControlNet in KineMask's, TheDenk's or Force Prompting's layout.")
+    if signal not in catalog.SIGNALS:
+        raise KineMaskError(
+            f"{name} does not say what it was trained on. Set the signal: {' or '.join(catalog.SIGNALS)}."
+        )
+    layout, converted = public.convert(tensors)
+    return Checkpoint(name, layout, converted, signal, _PUBLIC_WEIGHTS[signal], "CogVideoX")
+
+
+def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype) -> ControlNet:
+    with required("accelerate"):
+        from accelerate import init_empty_weights
+    # Unlike the meta device, this still computes the sin-cos table, which no file holds.
+    with BUILDING, init_empty_weights():
+        network = ControlNet(layout)
+    load_strictly(network, tensors, name, dtype)
+    return network.to(dtype)

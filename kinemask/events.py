@@ -1,0 +1,125 @@
+"""The event prompt: a vision model sees the picture and the push, and predicts what follows."""
+
+import base64
+import io
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image
+
+from . import catalog
+from .arrows import Arrow
+from .errors import KineMaskError, first_line, required
+from .overlay import colour_name, with_arrows
+from .runtime import Runtime
+
+TIMEOUT_SECONDS = 180
+DIRECTIONS = (
+    "to the right",
+    "to the right and towards the camera",
+    "towards the camera",
+    "to the left and towards the camera",
+    "to the left",
+    "to the left and away from the camera",
+    "away from the camera",
+    "to the right and away from the camera",
+)
+INSTRUCTION = (
+    "This is the first frame of a video from a still camera. {pushes} "
+    "Predict what happens next: name the object, how it moves, what it hits, and the consequences, such as "
+    "sliding, toppling, falling, spilling or shattering. Answer with the video's caption alone, in the present "
+    "tense, in at most 60 words. The arrows are not in the video, so do not mention them."
+)
+
+
+def predict_event(
+    picture: Image.Image, arrows: Sequence[Arrow], model: str = catalog.EVENT_MODEL, runtime: Runtime | None = None
+) -> str:
+    pushes = " ".join(_describe(arrow, index, picture) for index, arrow in enumerate(arrows))
+    return ask(INSTRUCTION.format(pushes=pushes), [with_arrows(picture, arrows)], model, runtime or Runtime())
+
+
+def _describe(arrow: Arrow, index: int, picture: Image.Image) -> str:
+    up, right, towards = arrow.velocity(picture.size)
+    direction = DIRECTIONS[round(math.atan2(towards, right) / (math.pi / 4)) % 8]
+    strength = ("gently", "firmly", "hard")[min(2, int(math.hypot(right, towards) * 3))]
+    thrown = ", and thrown upwards" if up else ""
+    return f"The object at the tail of the {colour_name(index)} arrow is pushed {strength} {direction}{thrown}."
+
+
+def credentials() -> tuple[str, str | None]:
+    """Key and endpoint come from the environment alone: a shared workflow must not be able to redirect a key."""
+    key, endpoint = (os.environ.get(name, "").strip() for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"))
+    if not key and not endpoint:
+        raise KineMaskError(
+            "There is no OpenAI key. Type the prompt yourself, or set the environment variable OPENAI_API_KEY "
+            "(OPENAI_BASE_URL for another server) and start again."
+        )
+    if not re.fullmatch(r"[!-~]*", key):
+        raise KineMaskError("OPENAI_API_KEY holds a space or a character that no key has. Copy it again.")
+    return key, endpoint or None
+
+
+def ask(question: str, pictures: Sequence[Image.Image], model: str, runtime: Runtime) -> str:
+    """Sends only what every compatible server takes. Reasoning models refuse a temperature or a token cap."""
+    key, endpoint = credentials()
+    if not model.strip():
+        raise KineMaskError(f"Name the model that predicts the event, such as {catalog.EVENT_MODEL}.")
+    with required("openai"):
+        import openai
+    content: list[Any] = [{"type": "image_url", "image_url": {"url": _data_url(picture)}} for picture in pictures]
+    content.append({"type": "text", "text": question})
+    try:
+        client = openai.OpenAI(
+            api_key=key or "none", base_url=endpoint or "https://api.openai.com/v1", timeout=TIMEOUT_SECONDS
+        )
+        with client:
+            reply = runtime.wait_for(
+                lambda: client.chat.completions.create(
+                    model=model.strip(), messages=[{"role": "user", "content": content}]
+                )
+            )
+        return _redact(_answer(reply, model), key)
+    except openai.NotFoundError:
+        problem = f"The server does not have the model {model!r} (404). Check its name, and OPENAI_BASE_URL."
+    except openai.AuthenticationError:
+        problem = "The server rejected the key (401). Check OPENAI_API_KEY."
+    except openai.APIStatusError as error:
+        problem = f"The server answered {error.status_code}: {first_line(Exception(_redact(error.message, key)))}"
+    except openai.APIConnectionError as error:
+        problem = f"Cannot reach the server ({error.message}) Check the network, and OPENAI_BASE_URL."
+    except (openai.OpenAIError, ValueError):
+        problem = "The server's reply is not a chat completion. Check OPENAI_BASE_URL."
+    except KineMaskError as error:
+        problem = str(error)
+    # Raised out here, with no cause attached: servers echo keys, and a host logs the whole chain.
+    raise KineMaskError(_redact(problem, key))
+
+
+def _redact(text: str, key: str) -> str:
+    # Local servers take any word as a key, and such a word may well belong in a caption.
+    return text.replace(key, "[key]") if len(key) >= 12 else text
+
+
+def _data_url(picture: Image.Image) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=90)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _answer(reply: Any, model: str) -> str:
+    choice = next(iter(getattr(reply, "choices", None) or ()), None)
+    if choice is None or choice.message is None or not isinstance(choice.message.content, str | None):
+        raise ValueError
+    if choice.message.refusal or choice.finish_reason == "content_filter":
+        reason = " ".join((choice.message.refusal or "its content filter stopped it").split())
+        raise KineMaskError(f"{model} refused to describe this picture: {reason}")
+    text = " ".join((choice.message.content or "").rpartition("</think>")[2].partition("<think>")[0].split())
+    if not text:
+        raise KineMaskError(f"{model} gave no answer, at most its reasoning. Ask again, or choose another model.")
+    if choice.finish_reason == "length":
+        raise KineMaskError(f"{model} was cut off by the server's length limit. Ask again, or raise that limit.")
+    return text

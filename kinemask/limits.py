@@ -1,0 +1,12 @@
+"""The most that KineMask accepts. docs/limits.md explains each figure."""
+
+PICTURE_PIXELS = 120_000_000
+ARROWS = 32
+REFINING_POINTS = 32
+ARROWS_JSON_CHARACTERS = 200_000
+VIDEO_SIDE = 4096
+FRAMES = 1001
+VIDEO_PIXELS = 1_000_000_000  # width x height x frames
+STEPS = 1000
+PROMPT_CHARACTERS = 20_000
+SWEEP_VIDEOS = 64

@@ -1,0 +1,142 @@
+"""Reads a picture, and fits it and everything drawn on it to a video's size with one transform."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from . import limits
+from .arrows import Point, Size
+from .errors import KineMaskError, first_line
+
+SAM2_SIDE = 1024  # SAM2 sees every picture stretched to this square
+
+Mask = NDArray[np.bool_]
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+
+def read_picture(path: Path | str) -> Image.Image:
+    """The picture as displayed, in 8-bit RGB."""
+    with open_picture(path) as file:
+        return _to_rgb(ImageOps.exif_transpose(file))
+
+
+@contextmanager
+def open_picture(path: Path | str) -> Iterator[Image.Image]:
+    """A still picture of a size that we accept, not yet decoded."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            file = Image.open(path)
+        with file:
+            check_size(file.size)
+            if getattr(file, "is_animated", False) and file.format != "MPO":  # a phone's JPEG with a depth map
+                raise KineMaskError(f"{Path(path).name} holds several frames. Save the one to push as a picture.")
+            yield file
+    except UnidentifiedImageError:
+        raise KineMaskError(
+            f"Cannot read the picture {Path(path).name}: it is not PNG, JPEG, WebP or the like."
+        ) from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise KineMaskError(f"Cannot read the picture {Path(path).name}: {reason}") from None
+
+
+def check_size(size: Size) -> None:
+    if size[0] * size[1] > limits.PICTURE_PIXELS:
+        raise KineMaskError(
+            f"The picture is {size[0]}x{size[1]}, and the limit is {limits.PICTURE_PIXELS // 10**6} megapixels."
+        )
+
+
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
+        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+    if picture.mode == "P":
+        picture = picture.convert("RGBA")
+    return picture.convert("RGB")
+
+
+def shrunk_size(size: Size, side: int) -> Size:
+    """The same shape, with a longer side of at most `side`."""
+    scale = min(1.0, side / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def shrunk(picture: Image.Image, side: int) -> Image.Image:
+    return picture.resize(shrunk_size(picture.size, side), Image.Resampling.BICUBIC, reducing_gap=2.0)
+
+
+def as_seen(picture: Image.Image) -> Image.Image:
+    """All that SAM2 sees of a picture. Selecting on this gives the same masks as on the picture itself."""
+    return picture.resize((SAM2_SIDE, SAM2_SIDE), Image.Resampling.BILINEAR, reducing_gap=2.0)
+
+
+def bounds(mask: Mask) -> tuple[int, int, int, int]:
+    """The box around a mask that is not empty."""
+    columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The window of a picture that fills a video. It scales both axes alike, so angles are kept."""
+
+    source: Size
+    target: Size
+    window: Box  # in the source's pixels; where it overhangs the source, the video has black bars
+
+    @classmethod
+    def keeping(cls, keep: Box, source: Size, target: Size) -> "Fit":
+        """Crops as near the centre as it can without cutting `keep`, and zooms out only if it must."""
+        step = min(source[0] / target[0], source[1] / target[1])  # source pixels to a target pixel
+        if all(0 <= have - want <= 1 for have, want in zip(source, target, strict=True)):
+            step = 1.0  # dropping an odd row or column needs no resampling
+        else:
+            step = max(step, (keep[2] - keep[0]) / target[0], (keep[3] - keep[1]) / target[1])
+        width, height = target[0] * step, target[1] * step
+        left, top = _place(width, source[0], keep[0], keep[2]), _place(height, source[1], keep[1], keep[3])
+        return cls(source, target, (left, top, left + width, top + height))
+
+    @property
+    def scale(self) -> float:
+        return self.target[0] / (self.window[2] - self.window[0])
+
+    def to_target(self, point: Point) -> Point:
+        return (point[0] - self.window[0]) * self.scale, (point[1] - self.window[1]) * self.scale
+
+    def to_source(self, point: Point) -> Point:
+        return point[0] / self.scale + self.window[0], point[1] / self.scale + self.window[1]
+
+    def image(self, image: Image.Image, resample: Image.Resampling = Image.Resampling.LANCZOS) -> Image.Image:
+        """Fits anything that covers the source, whatever its own resolution."""
+        left, top = (max(0, round(edge)) for edge in self.to_target((0, 0)))
+        right, bottom = (
+            min(side, round(edge)) for side, edge in zip(self.target, self.to_target(self.source), strict=True)
+        )
+        right, bottom = max(right, left + 1), max(bottom, top + 1)
+        corners = np.array([self.to_source((left, top)), self.to_source((right, bottom))])
+        x0, y0, x1, y1 = (corners * np.divide(image.size, self.source)).clip(0, image.size).ravel()
+        fitted = Image.new(image.mode, self.target)
+        fitted.paste(
+            image.resize((right - left, bottom - top), resample, (x0, y0, x1, y1), reducing_gap=3.0), (left, top)
+        )
+        return fitted
+
+    def mask(self, mask: Mask) -> Mask:
+        coverage = np.asarray(self.image(Image.fromarray(mask).convert("L"), Image.Resampling.BILINEAR))
+        # Half of the strongest pixel, so that an object thinner than a target pixel survives.
+        return np.asarray(coverage > coverage.max() // 2)
+
+
+def _place(length: float, room: int, low: float, high: float) -> float:
+    """Where a window starts along one axis: centred, then moved to hold low..high."""
+    centred = (room - length) / 2
+    if length >= room:
+        return centred
+    return max(0.0, min(max(math.floor(centred), high - length), low, room - length))

@@ -1,0 +1,56 @@
+"""A push: a picture, the objects that move in it, and how fast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from .arrows import Arrow, Size, check_count
+from .errors import KineMaskError
+from .picture import Fit, Mask, bounds
+
+
+@dataclass(frozen=True, eq=False)
+class Push:
+    picture: Image.Image  # RGB
+    masks: Mask  # (N, H, W)
+    points: NDArray[np.float64]  # (N, 2): the arrows' tails, in pixels
+    velocities: NDArray[np.float64]  # (N, 3): up, right, towards the camera
+
+    @classmethod
+    def of(cls, picture: Image.Image, arrows: Sequence[Arrow], masks: Mask) -> "Push":
+        """Arrow n pushes mask n."""
+        check_count(arrows)
+        _check_masks(masks, picture.size, len(arrows))
+        points = np.array([arrow.tail for arrow in arrows]) * picture.size
+        return cls(picture, masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
+
+    def fit_for(self, size: Size) -> Fit:
+        """The fit to `size` that keeps every pushed object whole."""
+        return Fit.keeping(bounds(np.any(self.masks, axis=0)), self.picture.size, size)
+
+    def fitted(self, fit: Fit) -> "Push":
+        masks = np.stack([fit.mask(mask) for mask in self.masks])
+        for number, mask in enumerate(masks, 1):
+            if not mask.any():
+                raise KineMaskError(f"Arrow {number}'s object is too small to see at {fit.target[0]}x{fit.target[1]}.")
+        points = np.array([fit.to_target(point) for point in self.points])
+        return Push(fit.image(self.picture), masks, points, self.velocities)
+
+
+def _check_masks(masks: Mask, size: Size, arrows: int) -> None:
+    if not masks.any():
+        raise KineMaskError(
+            "The mask is empty, so nothing would move. (Load Image gives an empty one until you paint it.) "
+            "Paint the object, or connect KineMask Select."
+        )
+    if masks.shape[1:] != size[::-1]:
+        found = "x".join(str(side) for side in masks.shape[:0:-1])
+        raise KineMaskError(f"The mask is {found} but the picture is {size[0]}x{size[1]}.")
+    if len(masks) != arrows:
+        raise KineMaskError(f"There are {arrows} arrow(s) but {len(masks)} mask(s). Each arrow needs its own.")
+    for number, mask in enumerate(masks, 1):
+        if not mask.any():
+            raise KineMaskError(f"Arrow {number}'s mask is empty, so nothing would move.")

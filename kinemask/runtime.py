@@ -1,0 +1,88 @@
+"""Where models run, and who hears how a job goes. The command line and ComfyUI each bring their own."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, Generic, TypeVar
+
+import torch
+from PIL import Image
+
+T = TypeVar("T")
+M = TypeVar("M", bound=torch.nn.Module)
+Preview = Callable[[], Image.Image]  # a function, so that a preview nobody watches costs nothing
+
+
+class Weights(Generic[M]):
+    """A model that is read on first use, so that bad input is refused before any weights load."""
+
+    def __init__(self, load: Callable[["Runtime"], M]) -> None:
+        self._load = load
+        self._module: M | None = None
+        self.ticket: Any = None  # a runtime's own record of the model, which must die with it
+
+    def module(self, runtime: "Runtime") -> M:
+        if self._module is None:
+            self._module = self._load(runtime).eval().requires_grad_(False)
+        return self._module
+
+    def on_device(self, runtime: "Runtime", work_bytes: int = 0) -> M:
+        runtime.bring(self, work_bytes=work_bytes)
+        return self.module(runtime)
+
+
+class Runtime:
+    """Keeps only the models of the current stage on the device, and reports to nobody."""
+
+    def __init__(self, device: torch.device | str | None = None) -> None:
+        self.device = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self._resident: tuple[Weights[Any], ...] = ()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The precision that suits the device."""
+        if self.device.type == "cpu":
+            return torch.float32
+        if self.device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.float16
+        return torch.bfloat16
+
+    def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
+        """Puts these models on the device together, leaving `work_bytes` for their activations."""
+        for model in self._resident:
+            if model not in models:
+                model.module(self).to("cpu")
+        self._resident = models
+        for model in models:
+            model.module(self).to(self.device)
+
+    def make_room(self, size_bytes: int) -> None:
+        """Frees device memory for a short visit by a model that minds itself."""
+        self.bring()
+
+    def report(self, stage: str, done: int, total: int, preview: Preview | None = None) -> None:
+        self.check()
+
+    def check(self) -> None:
+        """Raises if the job has been cancelled."""
+
+    def note(self, text: str) -> None:
+        """Tells the user something that the result alone would not show."""
+        logging.getLogger("kinemask").warning(text)
+
+    def wait_for(self, job: Callable[[], T], meanwhile: Callable[[], None] | None = None) -> T:
+        """Runs a call that blocks on the network, and stays open to cancelling."""
+        result: Future[T] = Future()
+
+        def work() -> None:
+            try:
+                result.set_result(job())
+            except BaseException as error:
+                result.set_exception(error)
+
+        # A daemon, not a pool: a cancelled command must not wait for it at exit.
+        threading.Thread(target=work, daemon=True).start()
+        while not wait([result], timeout=0.2).done:
+            (meanwhile or self.check)()
+        return result.result()

@@ -1,0 +1,207 @@
+"""The one denoising loop, and the steps around it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from . import limits
+from .arrows import Size
+from .backbones import Backbone, Conditioning
+from .controlnet import Checkpoint, Control, predict
+from .controlnet.network import width_of
+from .controlnet.signals import DRAWERS
+from .errors import KineMaskError
+from .push import Push
+from .runtime import Runtime
+from .video import Video, check_shape
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to sample. Build it with `settings_for`, which fills in the defaults and checks the rest."""
+
+    size: Size
+    frames: int
+    steps: int
+    guidance: float
+    seed: int
+    control_weight: float
+    negative_prompt: str
+
+
+def settings_for(
+    backbone: Backbone,
+    controlnet: Checkpoint | None = None,
+    *,
+    size: Size | None = None,
+    frames: int | None = None,
+    steps: int | None = None,
+    guidance: float | None = None,
+    seed: int = 0,
+    control_weight: float | None = None,
+    negative_prompt: str = "",
+) -> Settings:
+    """Refuses what these models cannot do, before any weights load. What is not given follows the models."""
+    spec = backbone.spec
+    if control_weight is None:
+        control_weight = controlnet.control_weight if controlnet else 0.0
+    settings = Settings(
+        size=size or spec.size,
+        frames=spec.frames if frames is None else frames,
+        steps=spec.steps if steps is None else steps,
+        guidance=spec.guidance if guidance is None else guidance,
+        seed=seed,
+        control_weight=control_weight,
+        negative_prompt=negative_prompt,
+    )
+    spec.check(settings.size, settings.frames)
+    check_shape(settings.size, settings.frames)
+    _check_range("The step count", settings.steps, 1, limits.STEPS)
+    _check_range("Guidance", settings.guidance, 1, 100)
+    _check_range("The control weight", control_weight, 0, 10)
+    _check_range("The seed", seed, 0, 2**64 - 1)
+    backbone.check_prompt(negative_prompt, "negative prompt")
+    if controlnet:
+        controlnet.check(backbone)
+    return settings
+
+
+def _check_range(name: str, value: float, low: int, high: int) -> None:
+    if not low <= value <= high:
+        raise KineMaskError(f"{name} runs from {low} to {high}, not {value}.")
+
+
+@torch.no_grad()
+def generate(
+    push: Push,
+    prompt: str,
+    backbone: Backbone,
+    controlnet: Checkpoint | None = None,
+    settings: Settings | None = None,
+    runtime: Runtime | None = None,
+) -> Video:
+    runtime = runtime or Runtime()
+    settings = settings or settings_for(backbone, controlnet)
+    check_prompt(prompt, backbone)
+    push = push.fitted(push.fit_for(settings.size))
+    _announce(controlnet, settings, runtime)
+    signal = None
+    if controlnet and settings.control_weight:
+        controlnet.check(backbone)
+        signal = controlnet, torch.from_numpy(DRAWERS[controlnet.encoding](push, settings.frames))[None]
+
+    generator = torch.Generator().manual_seed(settings.seed)  # on the CPU: one seed, one noise, on any device
+    picture = torch.from_numpy(np.array(push.picture)).permute(2, 0, 1)[None, :, None] / 255 * 2 - 1
+    prompts = [settings.negative_prompt, prompt] if settings.guidance > 1 else [prompt]
+    conditioning = backbone.condition(picture, prompts, settings.frames, generator, runtime)
+    preview = partial(_preview, picture, conditioning)
+    latents = _denoise(backbone, conditioning, signal, settings, generator, preview, runtime)
+    return Video(_decode(backbone, latents, runtime).numpy(), backbone.spec.fps)
+
+
+def check_prompt(prompt: str, backbone: Backbone) -> None:
+    if not prompt.strip():
+        raise KineMaskError("The prompt is empty. Describe what happens after the push.")
+    backbone.check_prompt(prompt)
+
+
+def _announce(controlnet: Checkpoint | None, settings: Settings, runtime: Runtime) -> None:
+    if not controlnet or not settings.control_weight:
+        cause = "The control weight is 0" if controlnet else "There is no ControlNet"
+        runtime.note(f"{cause}, so the arrows do not steer this video: only the prompt does.")
+    elif not math.isclose(settings.control_weight, controlnet.control_weight):
+        runtime.note(f"{controlnet.name} was trained at control weight {controlnet.control_weight:g}.")
+
+
+def _denoise(
+    backbone: Backbone,
+    conditioning: Conditioning,
+    signal: tuple[Checkpoint, Tensor] | None,
+    settings: Settings,
+    generator: torch.Generator,
+    preview: Callable[[Tensor], Image.Image],
+    runtime: Runtime,
+) -> Tensor:
+    control = _bring_models(backbone, conditioning, signal, settings.control_weight, runtime)
+    transformer = backbone.transformer.module(runtime)
+    latents = backbone.noise(conditioning, generator)
+    solver = backbone.solver(settings.steps, generator)
+    runtime.report("Sampling", 0, len(solver.timesteps))
+    for index, t in enumerate(solver.timesteps):
+        noisy = latents.expand(len(conditioning.text), -1, -1, -1, -1)
+        prediction = predict(backbone, transformer, noisy, t, conditioning, control).float()
+        if len(prediction) == 2:
+            negative, positive = prediction.chunk(2)
+            prediction = negative + settings.guidance * (positive - negative)
+        latents, clean = solver.step(prediction, index, latents)
+        _check_finite(latents, f"Step {index + 1}", backbone)
+        runtime.report("Sampling", index + 1, len(solver.timesteps), partial(preview, clean))
+    return latents
+
+
+def _bring_models(
+    backbone: Backbone,
+    conditioning: Conditioning,
+    signal: tuple[Checkpoint, Tensor] | None,
+    weight: float,
+    runtime: Runtime,
+) -> Control | None:
+    tokens = len(conditioning.text) * conditioning.picture[0, 0].numel() // 4
+    work_bytes = 32 * tokens * width_of(backbone.config) * backbone.dtype.itemsize  # an estimate, residuals included
+    if not signal:
+        runtime.bring(backbone.transformer, work_bytes=work_bytes)
+        return None
+    checkpoint, video = signal
+    weights = checkpoint.weights(backbone.dtype)
+    runtime.bring(backbone.transformer, weights, work_bytes=work_bytes)
+    network = weights.module(runtime)
+    return Control(network, network.encoder(video.to(runtime.device, backbone.dtype)), weight)
+
+
+def _decode(backbone: Backbone, latents: Tensor, runtime: Runtime) -> Tensor:
+    """(T, H, W, 3) from 0 to 1, on the CPU."""
+    runtime.report("Decoding", 0, 1)
+    try:
+        pixels = backbone.decode(latents, runtime)
+    except torch.OutOfMemoryError:
+        pixels = None  # retried outside this block, whose traceback still holds the failed attempt's tensors
+    if pixels is None:
+        runtime.note("Decoding ran out of memory, and is tried again in tiles.")
+        vae = backbone.vae.module(runtime)
+        vae.enable_tiling()
+        try:
+            pixels = backbone.decode(latents, runtime)
+        finally:
+            vae.disable_tiling()
+    _check_finite(pixels, "Decoding", backbone)
+    runtime.report("Decoding", 1, 1)
+    return pixels[0].permute(1, 2, 3, 0).contiguous().to("cpu", torch.float32).mul_(0.5).add_(0.5).clamp_(0, 1)
+
+
+def _check_finite(tensor: Tensor, where: str, backbone: Backbone) -> None:
+    if not tensor.isfinite().all():
+        precision = str(backbone.dtype).removeprefix("torch.")
+        advice = {"float16": "Set the precision to bfloat16 or float32.", "bfloat16": "Set the precision to float32."}
+        fallback = "The precision is already the highest, so the weights are probably damaged."
+        raise KineMaskError(f"{where} gave NaN or infinite values in {precision}. {advice.get(precision, fallback)}")
+
+
+def _preview(picture: Tensor, conditioning: Conditioning, clean: Tensor) -> Image.Image:
+    """The last frame, without the VAE: the picture and its own latent give a linear map from latents to colours."""
+    height, width = clean.shape[3:]
+
+    def rows(frame: Tensor) -> Tensor:
+        return torch.nn.functional.pad(frame.flatten(1).T.to("cpu", torch.float32), (0, 1), value=1.0)
+
+    known = rows(conditioning.picture[0, :, 0])
+    colours = torch.nn.functional.adaptive_avg_pool2d(picture[0, :, 0], (height, width)).flatten(1).T
+    ridge = 1e-3 * len(known) * torch.eye(known.shape[1])
+    rgb = rows(clean[0, :, -1]) @ torch.linalg.solve(known.T @ known + ridge, known.T @ colours)
+    small = Image.fromarray(((rgb.view(height, width, 3) + 1) * 127.5).clamp(0, 255).byte().numpy())
+    return small.resize((width * 4, height * 4), Image.Resampling.BICUBIC)

@@ -1,0 +1,168 @@
+"""Embeds a picture once, then answers any number of points on it."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from .. import catalog, hub
+from ..arrows import Arrow, Point, Size
+from ..checkpoints import read_checkpoint
+from ..errors import KineMaskError
+from ..picture import SAM2_SIDE, Mask, as_seen
+from ..runtime import Runtime, Weights
+from .weights import load_sam2
+
+if TYPE_CHECKING:
+    from transformers import Sam2Model
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+HUB_FILE = "model.safetensors"
+SPECK = 0.02  # islands and holes under this share of an object's area are noise
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One of SAM2's three answers to a prompt."""
+
+    logits: NDArray[np.float32]  # (256, 256) over the whole picture, positive inside
+    confidence: float  # SAM2's own estimate of its IoU
+
+    @cached_property
+    def area(self) -> float:
+        return float(np.mean(self.logits > 0))
+
+    @cached_property
+    def stability(self) -> float:
+        """Near 1 when the outline hardly depends on the threshold."""
+        return float(np.sum(self.logits > 1) / max(1, np.sum(self.logits > -1)))
+
+    @cached_property
+    def wholeness(self) -> float:
+        """Prefers the largest mask that is crisp and in one piece.
+
+        SAM2's own confidence prefers a label or a lid. Size alone prefers a smear over several objects,
+        and such a mask is soft at its edges or falls into pieces.
+        """
+        sizes = np.bincount(ndimage.label(self.logits > 0)[0].ravel())[1:]
+        return self.area * float(self.stability * sizes.max() / sizes.sum()) ** 8 if len(sizes) else 0.0
+
+    @cached_property
+    def field(self) -> Image.Image:
+        """The logits without specks, as an image that can be resampled to any size before the threshold."""
+        inside = self.logits > 0
+        least = SPECK * inside.sum()
+        noise = _specks(inside, least) | _specks(~inside, least / 4)
+        return Image.fromarray(np.where(noise, np.where(inside, -1, 1), self.logits).astype(np.float32))
+
+    def mask(self, size: Size) -> Mask:
+        return np.asarray(self.field.resize(size, Image.Resampling.BILINEAR)) > 0
+
+    def holds(self, point: Point) -> bool:
+        row, column = (min(int(at * side), side - 1) for at, side in zip(point[::-1], self.logits.shape, strict=True))
+        return bool(self.logits[row, column] > 0)
+
+
+def _specks(mask: Mask, least: float) -> Mask:
+    labels, _ = ndimage.label(mask)
+    return np.asarray(mask & (np.bincount(labels.ravel()) < least)[labels])
+
+
+class View:
+    """One embedded picture."""
+
+    def __init__(self, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
+        self._model = model
+        self._embedding = embedding
+        self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=64)
+        self._lock = threading.Lock()
+
+    def candidates(self, include: Sequence[Point], exclude: Sequence[Point] = ()) -> list[Candidate]:
+        """SAM2's masks for these points: those that obey the most points first, then the most whole."""
+        key = tuple(include), tuple(exclude)
+
+        def rank(candidate: Candidate) -> tuple[int, float]:
+            # A lone tail may sit in a ring's hole or on glass, so only points added on purpose must be obeyed.
+            obeyed = sum(map(candidate.holds, include)) - sum(map(candidate.holds, exclude))
+            return obeyed if len(include) + len(exclude) > 1 else 0, candidate.wholeness
+
+        with self._lock:
+            if key not in self._answers:
+                self._answers[key] = sorted(self._decode(include, exclude), key=rank, reverse=True)
+            return self._answers[key]
+
+    def chosen(self, arrow: Arrow) -> Candidate:
+        return self.candidates((arrow.tail, *arrow.include), arrow.exclude)[arrow.candidate]
+
+    @torch.inference_mode()
+    def _decode(self, include: Sequence[Point], exclude: Sequence[Point]) -> list[Candidate]:
+        output = self._model(
+            image_embeddings=self._embedding,
+            input_points=torch.tensor([[[*include, *exclude]]], dtype=torch.float32) * SAM2_SIDE,
+            input_labels=torch.tensor([[[1] * len(include) + [0] * len(exclude)]]),
+        )
+        return list(map(Candidate, output.pred_masks[0, 0].numpy(), output.iou_scores[0, 0].tolist()))
+
+
+class Segmenter:
+    """SAM2.1, by Hub name or from a file. It is safe to share between threads."""
+
+    def __init__(self, source: Path | str = catalog.SAM2_MODELS[0]) -> None:
+        if source not in catalog.SAM2_MODELS and not Path(source).exists():
+            raise KineMaskError(f"The SAM2 model {source} is not a file, nor one of {', '.join(catalog.SAM2_MODELS)}.")
+        self._weights = Weights(lambda runtime: load_sam2(_checkpoint(source, runtime)))
+        self._views: LRUCache[bytes, View] = LRUCache(maxsize=4)  # 16 MB each
+        self._lock = threading.Lock()
+
+    def select(self, picture: Image.Image, arrows: Sequence[Arrow], runtime: Runtime | None = None) -> Mask:
+        """(N, H, W): the object under each arrow's tail."""
+        runtime = runtime or Runtime()
+        view = self.view(picture, runtime)
+        masks = np.empty((len(arrows), picture.height, picture.width), bool)
+        for index, arrow in enumerate(arrows):
+            masks[index] = view.chosen(arrow).mask(picture.size)
+            if not masks[index].any():
+                raise KineMaskError(f"SAM2 finds no object at arrow {index + 1}'s tail. Start the arrow on an object.")
+            runtime.check()
+        return masks
+
+    def view(self, picture: Image.Image, runtime: Runtime) -> View:
+        pixels = np.array(as_seen(picture))
+        key = hashlib.sha256(pixels).digest()
+        with self._lock:
+            if key not in self._views:
+                model = self._weights.module(runtime)
+                runtime.report("Selecting", 0, 1)
+                self._views[key] = View(model, _embed(model, pixels, runtime))
+                runtime.report("Selecting", 1, 1)
+            return self._views[key]
+
+
+@torch.inference_mode()
+def _embed(model: "Sam2Model", pixels: NDArray[np.uint8], runtime: Runtime) -> list[torch.Tensor]:
+    """Only the image encoder visits the device, and only for this call, so SAM2 never holds a video model's VRAM."""
+    normalised = torch.from_numpy(((pixels / 255 - MEAN) / STD).astype(np.float32))
+    runtime.make_room(3 * 2**30)
+    try:
+        features = model.vision_encoder.to(runtime.device)(normalised.permute(2, 0, 1)[None].to(runtime.device))
+        fine, middle, coarse = (level.cpu() for level in features.fpn_hidden_states)
+    finally:
+        model.vision_encoder.to("cpu")
+    decoder = model.mask_decoder
+    return [decoder.conv_s0(fine), decoder.conv_s1(middle), coarse + model.no_memory_embedding.view(1, -1, 1, 1)]
+
+
+def _checkpoint(source: Path | str, runtime: Runtime) -> Path:
+    if source in catalog.SAM2_MODELS:
+        source = hub.snapshot(str(source), [HUB_FILE], lambda folder: read_checkpoint(folder / HUB_FILE), runtime)
+    return Path(source) / HUB_FILE if Path(source).is_dir() else Path(source)

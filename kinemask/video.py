@@ -1,0 +1,76 @@
+"""Videos, in memory and as H.264."""
+
+import io
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from numpy.typing import NDArray
+
+from . import catalog, limits
+from .arrows import Size
+from .errors import KineMaskError
+from .files import replacing
+
+DRAFT_PIXELS = 1024 * 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    frames: NDArray[np.uint8] | NDArray[np.float32]  # (T, H, W, 3): 0 to 255, or 0 to 1 as a model made them
+    fps: int
+
+    def as_float(self) -> NDArray[np.float32]:
+        if self.frames.dtype == np.uint8:
+            return np.divide(self.frames, 255, dtype=np.float32)
+        return np.asarray(self.frames, np.float32)
+
+    def mp4(self) -> bytes:
+        buffer = io.BytesIO()
+        with av.open(buffer, "w", format="mp4") as container:
+            stream = container.add_stream("libx264", rate=self.fps, options={"crf": "17", "preset": "veryfast"})
+            stream.height, stream.width = self.frames.shape[1:3]
+            # Players guess the colours of an untagged video from its size, and often wrongly.
+            codec = stream.codec_context
+            codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU709, ColorRange.MPEG
+            codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
+            reformatter = VideoReformatter()
+            for pixels in self.frames:
+                rgb = pixels if pixels.dtype == np.uint8 else np.rint(pixels * 255).astype(np.uint8)
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
+                frame = reformatter.reformat(
+                    frame, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
+                )
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+        return buffer.getvalue()
+
+    def save(self, path: Path | str) -> None:
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(self.mp4())
+
+
+def check_shape(size: Size, frames: int) -> None:
+    """What any video of ours must satisfy, whoever makes it."""
+    width, height = size
+    if not all(16 <= side <= limits.VIDEO_SIDE and side % 2 == 0 for side in size):
+        raise KineMaskError(f"A video's sides are even numbers from 16 to {limits.VIDEO_SIDE}, not {width}x{height}.")
+    if not 2 <= frames <= limits.FRAMES:
+        raise KineMaskError(f"A video has 2 to {limits.FRAMES} frames, not {frames}.")
+    if width * height * frames > limits.VIDEO_PIXELS:
+        raise KineMaskError(
+            f"{frames} frames of {width}x{height} pass the limit of {limits.VIDEO_PIXELS // 10**6} megapixels a video."
+        )
+
+
+def draft_size(picture: Size, size: Size | None = None, frames: int = catalog.DRAFT_FRAMES) -> Size:
+    """The size asked for, checked, or else the picture's own up to a megapixel, with the even sides of H.264."""
+    if size is None:
+        scale = min(1.0, math.sqrt(DRAFT_PIXELS / math.prod(picture)), limits.VIDEO_SIDE / max(picture))
+        width, height = (max(16, int(side * scale) // 2 * 2) for side in picture)
+        size = width, height
+    check_shape(size, frames)
+    return size

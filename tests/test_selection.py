@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file, save_file
+
+from kinemask import catalog
+from kinemask.arrows import Arrow
+from kinemask.errors import KineMaskError
+from kinemask.selection import Segmenter
+from kinemask.selection.weights import load_sam2, meta_key
+
+from .support.pictures import BLOCK, LABEL, TIN, coloured, iou
+
+
+def at(pixel):
+    return pixel[0] / 720, pixel[1] / 480
+
+
+def arrow_on(pixel, **options):
+    return Arrow(at(pixel), (0.9, 0.9), **options)
+
+
+@pytest.fixture(scope="module")
+def meta():
+    return pytest.importorskip("sam2.build_sam", reason="Meta's sam2 package is the reference; .ci/run installs it")
+
+
+@pytest.fixture(scope="module")
+def reference(meta):
+    """Meta's own model, holding the Hub's weights."""
+    model = meta.build_sam2("configs/sam2.1/sam2.1_hiera_t.yaml", None, device="cpu")
+    hub, weights = load_file(hf_hub_download(catalog.SAM2_MODELS[0], "model.safetensors")), model.state_dict()
+    for key in weights:
+        if "point_embeddings" in key:
+            weights[key] = hub["prompt_encoder.point_embed.weight"][[int(key.split(".")[2])]]
+        elif key.startswith(("image_encoder.", "sam_", "no_mem_embed")):
+            weights[key] = hub[meta_key(key)]
+    model.load_state_dict(weights)
+    return model
+
+
+@pytest.fixture(scope="module")
+def predictor(reference, example):
+    from sam2.sam2_image_predictor import SAM2ImagePredictor
+
+    predictor = SAM2ImagePredictor(reference)
+    predictor.set_image(np.array(example))
+    return predictor
+
+
+@pytest.mark.parametrize(("include", "exclude"), [([LABEL], []), ([BLOCK], []), ([TIN, BLOCK], [LABEL])])
+def test_our_masks_agree_with_the_sam2_packages(predictor, segmenter, example, runtime, include, exclude):
+    labels = [1] * len(include) + [0] * len(exclude)
+    masks, scores, _ = predictor.predict(np.array(include + exclude), np.array(labels))
+    ours = segmenter.view(example, runtime).candidates([*map(at, include)], [*map(at, exclude)])
+    ours = sorted(ours, key=lambda candidate: candidate.confidence)
+    assert [candidate.confidence for candidate in ours] == pytest.approx(sorted(scores), abs=0.02)
+    for candidate, mask in zip(ours, masks[np.argsort(scores)], strict=True):
+        assert iou(candidate.mask(example.size), mask > 0) > 0.93
+
+
+@pytest.mark.parametrize("name", ["sam2.1_hiera_tiny.pt", "sam2.1_hiera_tiny-fp16.safetensors"])
+def test_a_file_in_metas_layout_gives_the_same_mask(reference, segmenter, example, name, tmp_path):
+    if name.endswith(".pt"):
+        torch.save({"model": reference.state_dict()}, tmp_path / name)
+    else:
+        save_file({key: value.half() for key, value in reference.state_dict().items()}, tmp_path / name)
+    arrows = [arrow_on(LABEL)]
+    assert iou(Segmenter(tmp_path / name).select(example, arrows), segmenter.select(example, arrows)) > 0.995
+
+
+@pytest.mark.parametrize("size", ["s", "b+", "l"])
+def test_every_size_is_built_as_meta_builds_it(meta, size, tmp_path):
+    theirs = meta.build_sam2(f"configs/sam2.1/sam2.1_hiera_{size}.yaml", None, device="cpu")
+    save_file(theirs.state_dict(), tmp_path / "sam2.safetensors")
+    pixels = torch.randn(1, 3, 256, 256, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        ours = load_sam2(tmp_path / "sam2.safetensors").eval().vision_encoder(pixels).last_hidden_state
+        torch.testing.assert_close(ours.permute(0, 3, 1, 2), theirs.image_encoder.trunk(pixels)[-1], atol=1e-3, rtol=0)
+
+
+def test_loading_is_strict(tmp_path):
+    tensors = load_file(hf_hub_download(catalog.SAM2_MODELS[0], "model.safetensors"))
+    del tensors["mask_decoder.iou_token.weight"]
+    save_file(tensors, tmp_path / "short.safetensors")
+    with pytest.raises(KineMaskError, match=r"lacks 1 of its tensors, such as mask_decoder\.iou_token"):
+        load_sam2(tmp_path / "short.safetensors")
+
+
+def test_a_tail_on_the_label_selects_the_whole_tin(segmenter, example, runtime):
+    tin, block = segmenter.select(example, [arrow_on(LABEL), arrow_on(BLOCK)])
+    red = coloured(example, 0) & (np.asarray(example)[..., 1] < 75)
+    assert (tin & red).sum() > 0.95 * red.sum()
+    assert tin.sum() < 120 * 172  # its bounding box
+    assert iou(block, coloured(example, 2) | block & ~coloured(example, 0)) > 0.95
+    assert block.sum() == pytest.approx(8300, rel=0.1)
+    most_confident = max(segmenter.view(example, runtime).candidates([at(LABEL)]), key=lambda each: each.confidence)
+    assert most_confident.mask(example.size).sum() < tin.sum() / 2  # stock SAM2 takes the label
+
+
+def test_a_wrong_mask_can_be_mended(segmenter, example):
+    arrow = arrow_on(LABEL)
+    whole, part, both = segmenter.select(
+        example, [arrow, replace(arrow, candidate=2), replace(arrow, include=(at(BLOCK),))]
+    )
+    assert part.sum() < whole.sum() / 2
+    assert both[BLOCK[::-1]] and both[LABEL[::-1]] and not whole[BLOCK[::-1]]  # noqa: PT018
+    [without] = segmenter.select(example, [replace(arrow, exclude=(at(TIN),))])
+    assert whole[TIN[::-1]] and not without[TIN[::-1]]  # noqa: PT018
+
+
+def test_a_picture_is_embedded_once(segmenter, example, runtime):
+    mirrored = example.transpose(0)
+    for picture, place in [(mirrored, TIN), (mirrored.copy(), BLOCK)]:
+        segmenter.select(picture, [arrow_on(place), arrow_on(LABEL)], runtime)
+    assert runtime.reports.count(("Selecting", 0, 1)) == 1

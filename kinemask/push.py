@@ -1,5 +1,6 @@
 """A push: a picture, the objects that move in it, and how fast."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ class Push:
         """Arrow n pushes mask n."""
         check_count(arrows)
         _check_masks(masks, picture.size, len(arrows))
+        _check_distinct(masks)
         points = np.array([arrow.tail for arrow in arrows]) * picture.size
         return cls(picture, masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
 
@@ -54,3 +56,11 @@ def _check_masks(masks: Mask, size: Size, arrows: int) -> None:
     for number, mask in enumerate(masks, 1):
         if not mask.any():
             raise KineMaskError(f"Arrow {number}'s mask is empty, so nothing would move.")
+
+
+def _check_distinct(masks: Mask) -> None:
+    """An object has one velocity: a second arrow on it would hide the first, or split the object in two."""
+    stride = 1 + max(masks.shape[1:]) // 1024
+    for (first, a), (second, b) in itertools.combinations(enumerate(masks[:, ::stride, ::stride], 1), 2):
+        if np.count_nonzero(a & b) > 0.8 * np.count_nonzero(a | b):
+            raise KineMaskError(f"Arrows {first} and {second} push the same object. Delete one, or mend its mask.")

@@ -32,9 +32,9 @@ class Video:
         buffer = io.BytesIO()
         with av.open(buffer, "w", format="mp4") as container:
             stream = container.add_stream("libx264", rate=self.fps, options={"crf": "17", "preset": "veryfast"})
-            stream.height, stream.width = self.frames.shape[1:3]
-            # Players guess the colours of an untagged video from its size, and often wrongly.
             codec = stream.codec_context
+            codec.height, codec.width = self.frames.shape[1:3]
+            # Players guess the colours of an untagged video from its size, and often wrongly.
             codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU709, ColorRange.MPEG
             codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
             reformatter = VideoReformatter()

@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import pytest
 from hypothesis import settings
 
@@ -6,8 +9,9 @@ from kinemask.picture import read_picture
 from kinemask.runtime import Runtime
 from kinemask.selection import Segmenter
 
-from .support import tiny
+from .support import host, tiny
 from .support.servers import scripted_openai
+from .support.stub_host import stub_host
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,6 +48,34 @@ def openai_server(monkeypatch):
     with scripted_openai() as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         yield server
+
+
+@pytest.fixture(scope="session")
+def comfyui(tmp_path_factory, backbone_folder, controlnet_file):
+    """A real host. Its models are reached through extra_model_paths.yaml alone, and its OpenAI is scripted."""
+    if host.MISSING:
+        pytest.skip(host.WHY)
+    base, models = tmp_path_factory.mktemp("host"), tmp_path_factory.mktemp("elsewhere")
+    shutil.copytree(backbone_folder, models / "diffusers" / "sub folder" / backbone_folder.name)
+    (models / "controlnet").mkdir()
+    shutil.copy(controlnet_file, models / "controlnet" / "kinemask_cogvideox.safetensors")
+    paths = {"elsewhere": {"base_path": str(models)} | {kind: kind for kind in ("diffusers", "controlnet", "sam2")}}
+    (base / "paths.yaml").write_text(json.dumps(paths))
+    with scripted_openai() as openai:
+        environment = {"OPENAI_BASE_URL": openai.url, "OPENAI_API_KEY": host.DUMMY_KEY}
+        with host.real_host(base, "--extra-model-paths-config", base / "paths.yaml", **environment) as client:
+            client.openai, client.models = openai, models
+            yield client
+
+
+@pytest.fixture(scope="session")
+def server(request, tmp_path_factory):
+    """For what needs the pack's routes and the frontend, but runs no workflow."""
+    if not host.MISSING:
+        yield request.getfixturevalue("comfyui")
+        return
+    with stub_host(tmp_path_factory.mktemp("stub")) as client:
+        yield client
 
 
 class Cancelled(BaseException):

@@ -114,6 +114,7 @@ def test_the_preview_has_the_papers_colours():
     [
         (np.zeros((1, 64, 64), bool), "mask is empty"),
         (np.ones((2, 64, 80), bool), "mask is 80x64 but the picture is 720x480"),
+        (np.ones((2, 480, 720), bool), "Arrows 1 and 2 push the same object"),
         (np.ones((1, 480, 720), bool), r"2 arrow\(s\) but 1 mask"),
         (np.stack([np.ones((480, 720), bool), np.zeros((480, 720), bool)]), "Arrow 2's mask is empty"),
     ],

@@ -9,10 +9,12 @@ from safetensors.torch import load_file, save_file
 from kinemask import catalog
 from kinemask.arrows import Arrow
 from kinemask.errors import KineMaskError
+from kinemask.picture import as_seen
+from kinemask.runtime import Runtime
 from kinemask.selection import Segmenter
 from kinemask.selection.weights import load_sam2, meta_key
 
-from .support.pictures import BLOCK, LABEL, TIN, coloured, iou
+from .support.pictures import BLOCK, LABEL, PEG, TIN, coloured, iou
 
 
 def at(pixel):
@@ -42,24 +44,29 @@ def reference(meta):
     return model
 
 
-@pytest.fixture(scope="module")
-def predictor(reference, example):
+def predictor(reference, picture):
     from sam2.sam2_image_predictor import SAM2ImagePredictor
 
     predictor = SAM2ImagePredictor(reference)
-    predictor.set_image(np.array(example))
+    predictor.set_image(np.array(picture))
     return predictor
 
 
-@pytest.mark.parametrize(("include", "exclude"), [([LABEL], []), ([BLOCK], []), ([TIN, BLOCK], [LABEL])])
-def test_our_masks_agree_with_the_sam2_packages(predictor, segmenter, example, runtime, include, exclude):
-    labels = [1] * len(include) + [0] * len(exclude)
-    masks, scores, _ = predictor.predict(np.array(include + exclude), np.array(labels))
-    ours = segmenter.view(example, runtime).candidates([*map(at, include)], [*map(at, exclude)])
-    ours = sorted(ours, key=lambda candidate: candidate.confidence)
-    assert [candidate.confidence for candidate in ours] == pytest.approx(sorted(scores), abs=0.02)
-    for candidate, mask in zip(ours, masks[np.argsort(scores)], strict=True):
-        assert iou(candidate.mask(example.size), mask > 0) > 0.93
+def test_on_the_same_pixels_our_logits_are_the_sam2_packages(reference, segmenter, example):
+    theirs, view = predictor(reference, as_seen(example)), segmenter.view(example.copy(), Runtime("cpu"))
+    for include, exclude in [([LABEL], []), ([TIN, BLOCK], [LABEL])]:
+        points = np.array([*map(at, include + exclude)])
+        _, scores, logits = theirs.predict(points * 1024, np.array([1] * len(include) + [0] * len(exclude)))
+        ours = sorted(view.candidates([*map(at, include)], [*map(at, exclude)]), key=lambda each: each.confidence)
+        assert [candidate.confidence for candidate in ours] == pytest.approx(sorted(scores), abs=2e-3)
+        np.testing.assert_allclose([each.logits.clip(-32, 32) for each in ours], logits[np.argsort(scores)], atol=5e-3)
+
+
+def test_from_the_picture_our_mask_is_one_of_the_sam2_packages(reference, segmenter, example):
+    theirs = predictor(reference, example)
+    for place in (LABEL, BLOCK, PEG):
+        [ours] = segmenter.select(example, [arrow_on(place)])
+        assert max(iou(ours, mask > 0) for mask in theirs.predict(np.array([place]), np.array([1]))[0]) > 0.98
 
 
 @pytest.mark.parametrize("name", ["sam2.1_hiera_tiny.pt", "sam2.1_hiera_tiny-fp16.safetensors"])
@@ -92,11 +99,10 @@ def test_loading_is_strict(tmp_path):
 
 def test_a_tail_on_the_label_selects_the_whole_tin(segmenter, example, runtime):
     tin, block = segmenter.select(example, [arrow_on(LABEL), arrow_on(BLOCK)])
-    red = coloured(example, 0) & (np.asarray(example)[..., 1] < 75)
+    red = coloured(example, 0)
     assert (tin & red).sum() > 0.95 * red.sum()
     assert tin.sum() < 120 * 172  # its bounding box
-    assert iou(block, coloured(example, 2) | block & ~coloured(example, 0)) > 0.95
-    assert block.sum() == pytest.approx(8300, rel=0.1)
+    assert iou(block, coloured(example, 2)) > 0.95
     most_confident = max(segmenter.view(example, runtime).candidates([at(LABEL)]), key=lambda each: each.confidence)
     assert most_confident.mask(example.size).sum() < tin.sum() / 2  # stock SAM2 takes the label
 

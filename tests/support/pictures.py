@@ -40,7 +40,8 @@ def centre(mask):
 def coloured(frame, channel):
     """The pixels that are strongly red (0) or blue (2)."""
     pixels = np.asarray(frame).astype(int)
-    return pixels[..., channel] > 1.7 * np.delete(pixels, channel, axis=-1).max(axis=-1) + 10
+    margin = {0: 75, 2: 20}[channel]  # wood is reddish too
+    return pixels[..., channel] > np.delete(pixels, channel, axis=-1).max(axis=-1) + margin
 
 
 def read_video(source):

@@ -1,0 +1,140 @@
+"""All that the pack asks of ComfyUI. No other module imports it."""
+
+import io
+import logging
+import shutil
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from ..kinemask import examples
+from ..kinemask.errors import KineMaskError, first_line
+from ..kinemask.files import replacing
+from ..kinemask.runtime import Preview, Runtime, Weights
+from . import wires
+
+
+def present() -> bool:
+    return "folder_paths" in sys.modules
+
+
+def add_model_folder(kind: str) -> None:
+    import folder_paths
+
+    folder_paths.add_model_folder_path(kind, str(Path(folder_paths.models_dir) / kind))
+
+
+def model_folders(kind: str) -> list[Path]:
+    """Those of extra_model_paths.yaml included."""
+    if not present():
+        return []
+    import folder_paths
+
+    return [Path(folder) for folder in folder_paths.get_folder_paths(kind)]
+
+
+def add_example() -> None:
+    """Gives the bundled workflows their picture."""
+    import folder_paths
+
+    target = Path(folder_paths.get_input_directory()) / examples.PICTURE.name
+    try:
+        if not target.exists():
+            with replacing(target) as scratch:
+                shutil.copyfile(examples.PICTURE, scratch)
+    except KineMaskError as error:
+        logging.warning("KineMask's workflows will lack their example picture. %s", error)
+
+
+def web_server() -> tuple[Any, Any]:
+    """The aiohttp application, and the route table that the host also serves under /api."""
+    from server import PromptServer
+
+    return PromptServer.instance.app, PromptServer.instance.routes
+
+
+def picture_path(name: str) -> Path:
+    """The file that Load Image means by this name, if it is in the input, output or temp folder."""
+    import folder_paths
+
+    relative, folder = folder_paths.annotated_filepath(name)
+    return wires.inside(Path(folder or folder_paths.get_input_directory()), relative)
+
+
+def load_picture(name: str) -> Image.Image:
+    """Through the host's own Load Image, whose decoder differs between versions, so the editor sees what a run sees."""
+    try:
+        image = sys.modules["nodes"].LoadImage().load_image(name)[0]
+    except Exception as error:
+        raise KineMaskError(f"Load Image cannot read {name}: {first_line(error)}") from None
+    return wires.to_picture(image)
+
+
+def show(picture: Image.Image) -> dict[str, str]:
+    """Saves a temporary picture, and returns the reference that the frontend fetches it by."""
+    import folder_paths
+
+    path = Path(folder_paths.get_temp_directory()) / f"kinemask_{uuid.uuid4().hex}.png"
+    with replacing(path) as scratch:
+        picture.save(scratch, "PNG", compress_level=0)
+    return {"filename": path.name, "subfolder": "", "type": "temp"}
+
+
+def video(mp4: bytes) -> Any:
+    """A core VIDEO. It is already encoded, so Save Video only copies it."""
+    from comfy_api.input_impl import VideoFromFile
+
+    return VideoFromFile(io.BytesIO(mp4))
+
+
+class HostRuntime(Runtime):
+    """The host's device, memory management, progress bar and cancel button, for one run of one node."""
+
+    def __init__(self) -> None:
+        from comfy import model_management, utils
+
+        super().__init__(model_management.get_torch_device())
+        self.notes: list[str] = []
+        self._memory = model_management
+        self._bar = utils.ProgressBar(1)
+
+    def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
+        for model in models:
+            # The host refers to a patcher weakly, so it lives and dies with the loader's output.
+            model.ticket = model.ticket or _patcher(model.module(self), self.device)
+        self._memory.load_models_gpu([model.ticket for model in models], work_bytes, force_full_load=True)
+
+    def make_room(self, size_bytes: int) -> None:
+        if self.device.type != "cpu":
+            self._memory.free_memory(size_bytes, self.device)
+
+    def report(self, stage: str, done: int, total: int, preview: Preview | None = None) -> None:
+        self.check()
+        self._bar.update_absolute(done, total, ("JPEG", preview(), 512) if preview else None)
+
+    def check(self) -> None:
+        self._memory.throw_exception_if_processing_interrupted()
+
+    def note(self, text: str) -> None:
+        from server import PromptServer
+
+        super().note(text)
+        self.notes.append(text)
+        PromptServer.instance.send_sync("kinemask.note", {"text": text}, PromptServer.instance.client_id)
+
+
+def _patcher(module: torch.nn.Module, device: torch.device) -> Any:
+    from comfy import model_management, model_patcher
+
+    class Whole(model_patcher.ModelPatcher):
+        """Partial unloading would leave plain torch layers split between devices."""
+
+        def partially_unload(self, *_: Any, **__: Any) -> int:
+            return 0
+
+    # The host sets `device` on a model, and that is read-only on diffusers' and transformers' classes.
+    return Whole(torch.nn.ModuleDict({"model": module}), device, model_management.unet_offload_device())

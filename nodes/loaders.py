@@ -1,0 +1,93 @@
+"""The loaders. They check a model and read none of its weights, so a mistake anywhere in a graph shows at once."""
+
+from typing import Any
+
+from ..kinemask import catalog
+from ..kinemask.errors import KineMaskError
+from . import host, models, wires
+
+FROM_FILE = "from the file"
+
+
+class _Loader:
+    CATEGORY = wires.CATEGORY
+    FUNCTION = "run"
+    SHELF: models.Shelf
+
+    @classmethod
+    def VALIDATE_INPUTS(cls, model: str | None = None) -> bool | str:
+        """Replaces the host's check against the menu, which refuses a name saved on Windows."""
+        try:
+            return model is None or bool(cls.SHELF.find(str(model)))
+        except KineMaskError as error:
+            return str(error)
+
+    @classmethod
+    def IS_CHANGED(cls, model: str | None = None, **_: Any) -> str:
+        return cls.SHELF.stamp(model) if model else ""
+
+
+class LoadSAM2(_Loader):
+    TITLE = "Load SAM2"
+    DESCRIPTION = "The model that turns an arrow's tail into an object's mask."
+    SHELF = models.SAM2
+    RETURN_TYPES = (wires.SAM2,)
+    RETURN_NAMES = ("sam2",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        tooltip = "A facebook/ name is downloaded on first use. Files come from models/sam2."
+        return {"required": {"model": (cls.SHELF.names(), {"tooltip": tooltip})}}
+
+    def run(self, model: str) -> tuple[Any]:
+        return (models.segmenter(model),)
+
+
+class LoadBackbone(_Loader):
+    TITLE = "Load Backbone"
+    DESCRIPTION = "The frozen video model, with its text encoder and VAE."
+    SHELF = models.BACKBONES
+    RETURN_TYPES = (wires.BACKBONE,)
+    RETURN_NAMES = ("backbone",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        model = "The Hub's model is downloaded on first use (about 21 GB). Folders come from models/diffusers."
+        precision = "Auto is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU."
+        return {
+            "required": {
+                "model": (cls.SHELF.names(), {"tooltip": model}),
+                "precision": (list(catalog.PRECISIONS), {"tooltip": precision}),
+            }
+        }
+
+    def run(self, model: str, precision: str) -> tuple[Any]:
+        from ..kinemask.backbones import open_backbone
+
+        return (open_backbone(self.SHELF.find(model), precision, host.HostRuntime()),)
+
+
+class LoadControlNet(_Loader):
+    TITLE = "Load ControlNet"
+    DESCRIPTION = "The trained network that makes the backbone follow the arrows."
+    SHELF = models.CONTROLNETS
+    RETURN_TYPES = (wires.CONTROLNET,)
+    RETURN_NAMES = ("controlnet",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        model = "A file in models/controlnet. With none, the arrows do not steer the video."
+        signal = "What the file was trained on. KineMask's own files say so themselves."
+        return {
+            "required": {
+                "model": (cls.SHELF.names(), {"tooltip": model}),
+                "signal": ([FROM_FILE, *catalog.SIGNALS], {"tooltip": signal}),
+            }
+        }
+
+    def run(self, model: str, signal: str) -> tuple[Any]:
+        if model == models.NO_CONTROLNET:
+            return (None,)
+        from ..kinemask.controlnet import open_controlnet
+
+        return (open_controlnet(self.SHELF.find(model), None if signal == FROM_FILE else signal),)

@@ -1,0 +1,73 @@
+"""What the editor shows before a run: the upstream picture, and the mask under an arrow."""
+
+import io
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from ..kinemask.arrows import Arrow, Size
+from ..kinemask.picture import as_seen, open_picture, shrunk
+from ..kinemask.runtime import Runtime
+from . import wires
+
+if TYPE_CHECKING:
+    from ..kinemask.selection import Segmenter
+
+SHOWN_SIDE = 1280
+MASK_SIZE = (768, 768)  # the editor stretches it over the picture
+KEPT_PICTURES = 4
+
+
+@dataclass(frozen=True)
+class Shown:
+    size: Size
+    jpeg: bytes
+    seen: Image.Image  # by SAM2
+
+
+class Previews:
+    """The pack's one cache outside the graph: a few small pictures, and the SAM2 model that was used last."""
+
+    def __init__(
+        self,
+        find: Callable[[str], Path],
+        load: Callable[[str], Image.Image],
+        segmenter: Callable[[str], "Segmenter"],
+    ) -> None:
+        self._find, self._load, self._segmenter_named = find, load, segmenter
+        self._pictures: dict[tuple[Path, str], Shown] = {}
+        self._segmenter: Segmenter | None = None
+        self._lock = threading.Lock()
+
+    def picture(self, name: str) -> Shown:
+        path = self._find(name)
+        key = path, wires.stamp(path)
+        with self._lock:
+            shown = self._pictures.pop(key, None) or self._read(name, path)
+            self._pictures = dict([*self._pictures.items(), (key, shown)][-KEPT_PICTURES:])
+            return shown
+
+    def _read(self, name: str, path: Path) -> Shown:
+        with open_picture(path):  # the host's loader would decode a whole film, or any size
+            picture = self._load(name)
+        return Shown(picture.size, _encoded(shrunk(picture, SHOWN_SIDE), "JPEG", quality=90), as_seen(picture))
+
+    def mask(self, name: str, model: str, arrow: Arrow) -> bytes:
+        """A PNG that is opaque on the object. On the CPU, so that a running job keeps all of its GPU."""
+        seen = self.picture(name).seen
+        self._segmenter = segmenter = self._segmenter_named(model)
+        mask = segmenter.view(seen, Runtime("cpu")).chosen(arrow).mask(MASK_SIZE)
+        return _encoded(Image.fromarray(mask), "PNG", transparency=0)
+
+    def forget(self) -> None:
+        self._pictures, self._segmenter = {}, None
+
+
+def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()

@@ -1,0 +1,73 @@
+// Reads the graph around a node.
+
+import { app } from "../../scripts/app.js";
+
+const BYPASSED = 4;
+
+/** The node that really feeds an input, past reroutes and bypassed nodes. */
+function source(node, name) {
+  let slot = node.findInputSlot(name);
+  const type = node.inputs[slot]?.type;
+  for (let hops = 0; hops < 100 && slot >= 0; hops++) {
+    node = node.getInputNode(slot);
+    if (!node || (node.type !== "Reroute" && node.mode !== BYPASSED)) return node;
+    slot = node.type === "Reroute" ? 0 : node.inputs.findIndex((input) => input.type === type);
+  }
+  return null;
+}
+
+/** A widget's value, unless a link overrides it. */
+function valueOf(node, name) {
+  const feeder = node && source(node, name);
+  if (feeder && feeder.type !== "PrimitiveNode") return null;
+  return widget(node, name)?.value ?? null;
+}
+
+export const widget = (node, name) => node?.widgets?.find((each) => each.name === name);
+
+/** The picture to draw on: Load Image's file, or else what the last run brought. */
+export function pictureOf(node) {
+  const feeder = source(node, "image");
+  const file = ["LoadImage", "LoadImageOutput"].includes(feeder?.type) && valueOf(feeder, "image");
+  if (file) return { name: file };
+  const last = node.properties.kinemask_picture;
+  if (last && node.isInputConnected(0)) return { name: `${last.filename} [temp]`, size: last.size, fromRun: true };
+  return null;
+}
+
+/** The SAM2 model that selects for these arrows. A Select node comes before a Draft, which takes its masks. */
+export function sam2Of(node) {
+  const takesOurArrows = (other) => {
+    let feeder = source(other, "arrows");
+    for (let hops = 0; hops < 100 && feeder?.type === "KineMaskSweep"; hops++) feeder = source(feeder, "arrows");
+    return feeder === node && !other.mode;
+  };
+  const selects = (other) => other.type === "KineMaskSelect" || (other.type === "KineMaskDraft" && !source(other, "masks"));
+  const users = node.graph.nodes.filter((other) => selects(other) && takesOurArrows(other));
+  const user = users.find((other) => other.type === "KineMaskSelect") ?? users[0];
+  const loader = user && source(user, "sam2");
+  return loader?.type === "KineMaskLoadSAM2" ? valueOf(loader, "model") : null;
+}
+
+/** By the id in the server's events, which is a path when the node is in a subgraph. */
+export function nodeById(id) {
+  const path = String(id).split(":");
+  const graph = path.slice(0, -1).reduce((outer, step) => outer?.getNodeById(step)?.subgraph, app.graph);
+  return graph?.getNodeById(path.at(-1));
+}
+
+/** Makes one step of undo. The frontend notices a mouse's edits by itself, but not a finger's or a pen's. */
+export function undoable(change) {
+  app.canvas.emitBeforeChange();
+  try {
+    change();
+  } finally {
+    app.canvas.emitAfterChange();
+  }
+}
+
+/** After an undo the Vue renderer keeps showing the element of the node that was replaced. */
+export function remount(node, root) {
+  if (root.isConnected) return;
+  document.querySelector(`[data-node-id="${CSS.escape(String(node.id))}"] .${root.classList[0]}`)?.replaceWith(root);
+}

@@ -1,0 +1,80 @@
+"""What travels between nodes, and how the host's tensors and names become ours."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+import torch
+from PIL import Image
+
+from ..kinemask.arrows import Arrow, Size, check_count
+from ..kinemask.errors import KineMaskError
+from ..kinemask.picture import Mask, check_size
+
+CATEGORY = "KineMask"
+ARROWS = "KINEMASK_ARROWS"
+SAM2 = "KINEMASK_SAM2"
+VELOCITY = "KINEMASK_VELOCITY"
+BACKBONE = "KINEMASK_BACKBONE"
+CONTROLNET = "KINEMASK_CONTROLNET"
+
+ARROWS_INPUT = (ARROWS, {"tooltip": "The picture with its arrows, from KineMask Arrows."})
+SAM2_INPUT = (SAM2, {"tooltip": "The model that finds objects, from KineMask Load SAM2."})
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """An ARROWS wire. It may be empty, so that a first run can bring the editor a picture to draw on."""
+
+    picture: Image.Image
+    drawn: tuple[Arrow, ...]
+
+    @property
+    def arrows(self) -> tuple[Arrow, ...]:
+        check_count(self.drawn)
+        return self.drawn
+
+
+def to_picture(image: torch.Tensor) -> Image.Image:
+    if image.ndim != 4 or image.shape[3] not in (1, 2, 3, 4):
+        raise KineMaskError(f"An IMAGE is [batch, height, width, channels], not {list(image.shape)}.")
+    if len(image) != 1:
+        raise KineMaskError(f"Arrows go on one picture, and this batch has {len(image)}. Pick one with ImageFromBatch.")
+    check_size((image.shape[2], image.shape[1]))
+    rgb = image[0, ..., :3] if image.shape[3] >= 3 else image[0, ..., :1].expand(-1, -1, 3)
+    # In strips: a float copy of a 50-megapixel photo would take 600 MB.
+    strips = [(strip.float() * 255).round_().clamp_(0, 255).byte() for strip in rgb.split(64)]
+    return Image.fromarray(torch.cat(strips).cpu().numpy())
+
+
+def to_masks(mask: torch.Tensor) -> Mask:
+    masks: Mask = (mask > 0.5).reshape(-1, *mask.shape[-2:]).cpu().numpy()
+    return masks
+
+
+def to_size(width: int, height: int) -> Size | None:
+    if bool(width) != bool(height):
+        raise KineMaskError(f"Set both width and height, or leave both at 0, not {width}x{height}.")
+    return (width, height) if width else None
+
+
+def relative(name: str) -> Path:
+    """A name that stays inside its folder. A workflow saved on Windows has backslashes in it."""
+    path = PureWindowsPath(name)
+    if path.anchor or not path.parts or "\0" in name or any(not part.strip(". ") for part in path.parts):
+        raise KineMaskError(f"The name {name!r:.200} points outside ComfyUI's folders.")
+    return Path(*path.parts)
+
+
+def inside(folder: Path, name: str) -> Path:
+    """A file of this folder, even after links are followed."""
+    path = Path(os.path.realpath(folder / relative(name)))
+    if not path.is_relative_to(folder.resolve()) or not os.path.isfile(path):  # noqa: PTH113 - survives long names
+        raise KineMaskError(f"There is no picture {name!r:.200} in ComfyUI's {folder.name} folder.")
+    return path
+
+
+def stamp(path: Path) -> str:
+    """Changes when a file, or any file of a folder, is replaced."""
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return repr([(file.name, file.stat().st_mtime_ns, file.stat().st_size) for file in files])

@@ -1,0 +1,234 @@
+"""The editor in the official frontend, in both renderers: over a real ComfyUI if there is one, else over a stub."""
+
+import json
+
+import numpy as np
+import pytest
+
+from kinemask import limits
+from kinemask.arrows import parse_arrows
+from kinemask.overlay import COLOURS
+
+from .support import ROOT, browser
+from .support.pictures import BLOCK, LABEL, PEG, TIN, disc, iou, painted
+from .test_picture import save_rotated
+
+pytestmark = pytest.mark.skipif(not browser.CHROMIUM, reason=browser.WHY)
+WORKFLOWS = sorted(file.stem for file in (ROOT / "workflows").glob("*.json"))
+
+
+@pytest.fixture(scope="module", params=["classic", "vue"])
+def page(request, server):
+    with browser.frontend(server, vue=request.param == "vue", device_scale_factor=2) as canvas:
+        yield canvas
+
+
+@pytest.fixture
+def canvas(page):
+    page.size = (720, 480)
+    yield page
+    assert page.errors == []
+
+
+def pixels(canvas, end):
+    return [pytest.approx(np.multiply(arrow[end], canvas.size), abs=3) for arrow in canvas.arrows()]
+
+
+def arrow(tail, head):
+    return {"tail": list(np.divide(tail, (720, 480))), "head": list(np.divide(head, (720, 480)))}
+
+
+def test_one_drag_selects_and_aims_and_shows_the_mask_that_a_run_uses(canvas, segmenter, example):
+    canvas.open(arrows=[])
+    assert canvas.hint() == "Drag from an object the way it should go."
+    canvas.drag(LABEL, (235, 256))
+    assert (pixels(canvas, "tail"), pixels(canvas, "head")) == ([LABEL], [(235, 256)])
+    [drawn] = parse_arrows(canvas.prompt()["2"]["inputs"]["arrows"])
+    assert iou(canvas.masks()[0], segmenter.select(example, [drawn])[0]) > 0.985
+    assert canvas.page.locator(".kinemask-speed:visible").inner_text() == f"{drawn.velocity(example.size)[1]:.0%}"
+
+
+def test_a_new_length_or_direction_asks_sam2_nothing_and_stops_at_full_speed(canvas):
+    canvas.open(arrows=[arrow(TIN, (245, 212))])
+    canvas.mask_requests.clear()
+    canvas.drag((245, 212), (145, 470))
+    assert pixels(canvas, "head") == [(145, 212 + 180)]
+    assert (len(canvas.masks()), canvas.mask_requests) == (1, [])
+
+
+def test_a_drag_on_a_pushed_object_replaces_its_arrow_and_elsewhere_adds_one(canvas):
+    canvas.open(arrows=[arrow(TIN, (245, 212))])
+    canvas.drag(LABEL, (60, 256))
+    canvas.drag(PEG, (420, 255))
+    assert pixels(canvas, "tail") == [LABEL, PEG]
+    assert [mask[PEG[::-1]] for mask in canvas.masks()] == [False, True]
+
+
+def test_each_way_to_mend_a_mask_is_one_gesture(canvas):
+    canvas.open(arrows=[arrow(LABEL, (245, 256))])
+    [whole] = canvas.masks()
+    canvas.click(LABEL)
+    canvas.button("Mask 2/3")
+    assert canvas.arrows()[0]["candidate"] == 2
+    assert canvas.masks()[0].sum() < whole.sum() / 2
+    canvas.button("+")
+    canvas.click(BLOCK)
+    assert canvas.masks()[0][BLOCK[::-1]]
+    canvas.click(BLOCK)  # takes the point away again
+    canvas.click(TIN, button="right")
+    assert canvas.arrows()[0].keys() == {"tail", "head", "exclude"}
+    assert not canvas.masks()[0][TIN[::-1]]
+
+
+@pytest.mark.parametrize("zoom", [0.5, 2])
+def test_a_click_on_a_small_disc_selects_it_at_any_zoom_and_node_size(canvas, server, zoom):
+    target = disc((720, 480), (610, 90), 10)
+    painted((720, 480), (target, (200, 30, 30))).save(server.base / "input" / "disc.png")
+    canvas.open(arrows=[], picture="disc.png")
+    canvas.node("node.setSize([440, 440])")
+    canvas.zoom(zoom)
+    canvas.click((610, 90))
+    assert iou(canvas.masks()[0], target) > 0.8
+
+
+def test_a_swapped_picture_keeps_the_node_and_the_arrow(canvas, server, example):
+    example.resize((4000, 3000)).save(server.base / "input" / "large.jpg")
+    example.resize((400, 300)).save(server.base / "input" / "small.jpg")
+    canvas.open(picture="large.jpg")
+    before = canvas.node("return [...node.size]"), canvas.arrows(), canvas.masks()[0]
+    canvas.set(1, "image", "small.jpg")
+    canvas.settle()
+    assert (canvas.node("return [...node.size]"), canvas.arrows()) == before[:2]
+    assert iou(canvas.masks()[0], before[2]) > 0.95
+    canvas.drag(PEG, (420, 255))
+    assert len(canvas.arrows()) == 2
+
+
+def test_on_another_scene_one_drag_replaces_the_templates_arrow(canvas, server, example):
+    save_rotated(example.transpose(0), 6, server.base / "input" / "phone.jpg")
+    canvas.open()
+    canvas.set(1, "image", "phone.jpg")
+    canvas.settle()
+    assert (len(canvas.arrows()), canvas.hint()[:12]) == (1, "New picture.")
+    canvas.drag((575, 256), (480, 256))
+    assert pixels(canvas, "tail") == [(575, 256)]
+    assert canvas.masks()[0][212, 575]  # the mirrored tin, upright
+
+
+def test_crossed_arrows_can_each_be_moved_and_deleted(canvas):
+    canvas.open(arrows=[arrow(TIN, (300, 212)), arrow((300, 130), (300, 290)), arrow(BLOCK, (300, 290))])
+    canvas.drag((300, 212), (280, 212))  # under arrow 2's shaft
+    canvas.button("2")
+    canvas.drag((300, 290), (260, 290))  # under arrow 3's head
+    assert pixels(canvas, "head") == [(280, 212), (260, 290), (300, 290)]
+    canvas.press("Delete")
+    canvas.button("1")
+    canvas.button("Delete")
+    assert pixels(canvas, "tail") == [BLOCK]
+
+
+def test_undo_redo_and_edits_after_them(canvas):
+    canvas.open(arrows=[arrow(TIN, (245, 212))])
+    canvas.drag(PEG, (420, 255))
+    canvas.press("Control+z")
+    assert (pixels(canvas, "tail"), len(canvas.masks())) == ([TIN], 1)
+    canvas.press("Control+y")
+    assert pixels(canvas, "tail") == [TIN, PEG]
+    canvas.drag(BLOCK, (360, 350))
+    assert (pixels(canvas, "tail"), len(canvas.masks())) == ([TIN, PEG, BLOCK], 3)
+
+
+def test_a_clone_is_independent(canvas):
+    canvas.open(arrows=[arrow(TIN, (245, 212))])
+    twin = canvas.node("const twin = node.clone(); twin.pos = [340, 1500]; app.graph.add(twin); return twin.id")
+    canvas.settle()
+    canvas.drag(PEG, (420, 255))
+    assert (len(canvas.arrows()), len(canvas.arrows(twin))) == (2, 1)
+
+
+def test_a_tab_switch_and_a_reload_bring_back_arrows_and_picture(canvas):
+    canvas.open(arrows=[])
+    canvas.drag(PEG, (420, 255))
+    tab = canvas.page.locator(".workflow-tab").count() - 1
+    canvas.open("sweep")
+    canvas.page.locator(".workflow-tab").nth(tab).dispatch_event("click")
+    canvas.settle()
+    assert (pixels(canvas, "tail"), len(canvas.masks())) == ([PEG], 1)
+    canvas.page.wait_for_timeout(1500)  # the frontend stores a draft after a pause
+    canvas.page.reload()
+    canvas.settle()
+    assert (pixels(canvas, "tail"), len(canvas.masks())) == ([PEG], 1)
+
+
+def test_the_keyboard_alone(canvas):
+    canvas.open(arrows=[])
+    canvas.page.locator(".kinemask-frame:visible").focus()
+    canvas.press("Enter", "Shift+ArrowDown", "Tab", "ArrowLeft", "m")
+    canvas.page.locator(".kinemask-toolbar:visible input").focus()
+    canvas.press("ArrowRight", "ArrowRight")
+    assert canvas.arrows() == [{"tail": [0.5, 0.55], "head": [0.645, 0.55], "candidate": 1, "lift": 0.1}]
+    assert canvas.masks()
+
+
+@pytest.mark.parametrize("pointer", ["touch", "pen"])
+def test_a_finger_and_a_pen(canvas, pointer):
+    canvas.open(arrows=[])
+    session = canvas.page.context.new_cdp_session(canvas.page)
+    for phase, place in [(0, PEG), (1, (470, 255)), (1, (420, 255)), (2, (420, 255))]:
+        point = dict(zip("xy", canvas.on_screen(place), strict=True))
+        if pointer == "touch":
+            event = {"type": ("touchStart", "touchMove", "touchEnd")[phase], "touchPoints": [point] * (phase < 2)}
+            session.send("Input.dispatchTouchEvent", event)
+        else:
+            event = {
+                "type": ("mousePressed", "mouseMoved", "mouseReleased")[phase],
+                "button": "left",
+                "pointerType": "pen",
+            }
+            session.send("Input.dispatchMouseEvent", event | point | {"buttons": int(phase < 2), "force": 0.5})
+    canvas.settle()
+    assert (pixels(canvas, "tail"), pixels(canvas, "head")) == ([PEG], [(420, 255)])
+    canvas.press("Control+z")
+    assert canvas.arrows() == []
+
+
+def test_the_preview_asks_the_model_that_the_graph_chose_and_shows_its_error_as_text(canvas):
+    canvas.open("sweep")
+    canvas.set(3, "model", "<b>lost.pt")
+    canvas.settle()
+    assert canvas.hint() == "There is no <b>lost.pt in models/sam2."
+
+
+def test_arrows_that_it_cannot_read_are_kept_as_they_are(canvas):
+    canvas.open()
+    canvas.set(2, "arrows", '{"version": 2, "arrows": []}')
+    canvas.settle()
+    assert "cannot be read" in canvas.hint()
+    assert canvas.prompt()["2"]["inputs"]["arrows"] == '{"version": 2, "arrows": []}'
+
+
+def test_a_prediction_shows_as_text_and_can_be_kept(canvas):
+    canvas.open("kinemask_gpt")
+    text = '<img src="x" onerror="window.broken = 1"> slides'
+    detail = {"node": "6", "display_node": "6", "output": {"kinemask_event": [text]}}
+    canvas.page.evaluate("detail => app.api.dispatchCustomEvent('executed', detail)", detail)
+    canvas.settle()
+    assert canvas.page.locator(".kinemask-event:visible").inner_text() == text
+    canvas.button("Keep and edit")
+    assert canvas.prompt()["6"]["inputs"] == {"arrows": ["2", 0], "text": text, "model": "gpt-6.2-sol", "seed": 0}
+
+
+@pytest.mark.parametrize("name", WORKFLOWS)
+def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, name):
+    canvas.open(name)
+    sent = {key: {"class_type": node["class_type"], "inputs": node["inputs"]} for key, node in canvas.prompt().items()}
+    assert sent == json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    assert len(canvas.masks()) == len(canvas.arrows()) > 0
+
+
+def test_the_editor_and_the_library_share_their_constants(canvas):
+    script = """async () => {
+        const { COLOURS, MOST_ARROWS, MOST_POINTS } = await import((await app.api.getExtensions()).find(f => f.endsWith("/arrows.js")));
+        return [COLOURS, MOST_ARROWS, MOST_POINTS];
+    }"""
+    assert canvas.page.evaluate(script) == [list(COLOURS.values()), limits.ARROWS, limits.REFINING_POINTS]

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from .errors import required
 
 GRAVITY = 9.81
-FRICTION = 0.25
+FRICTION = 0.25  # on the floor
+BODY_FRICTION = 0.6  # between bodies
 TIMESTEP = 0.0005
 
 
@@ -59,5 +60,7 @@ def _world(mujoco: Any, bodies: Sequence[Body], timestep: float) -> Any:
         for axis in np.eye(3):
             frame.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis)
         size = body.radius, body.height / 2, 0
-        frame.add_geom(type=mujoco.mjtGeom.mjGEOM_CYLINDER, size=size, condim=1, solref=(0.015, 0.25))
+        frame.add_geom(
+            type=mujoco.mjtGeom.mjGEOM_CYLINDER, size=size, friction=(BODY_FRICTION, 0, 0), solref=(0.015, 0.25)
+        )
     return world.compile()

@@ -64,7 +64,7 @@ def comfyui(tmp_path_factory, backbone_folder, controlnet_file):
     with scripted_openai() as openai:
         environment = {"OPENAI_BASE_URL": openai.url, "OPENAI_API_KEY": host.DUMMY_KEY}
         with host.real_host(base, "--extra-model-paths-config", base / "paths.yaml", **environment) as client:
-            client.openai, client.models = openai, models
+            client.openai, client.models, client.backbone = openai, models, f"sub folder/{backbone_folder.name}"
             yield client
 
 

@@ -1,6 +1,7 @@
 """The editor in the official frontend, in both renderers: over a real ComfyUI if there is one, else over a stub."""
 
 import json
+import uuid
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from kinemask.overlay import COLOURS
 
 from .support import ROOT, browser
 from .support.pictures import BLOCK, LABEL, PEG, TIN, disc, iou, painted
+from .support.servers import completion
 from .test_picture import save_rotated
 
 pytestmark = pytest.mark.skipif(not browser.CHROMIUM, reason=browser.WHY)
@@ -228,7 +230,42 @@ def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, nam
 
 def test_the_editor_and_the_library_share_their_constants(canvas):
     script = """async () => {
-        const { COLOURS, MOST_ARROWS, MOST_POINTS } = await import((await app.api.getExtensions()).find(f => f.endsWith("/arrows.js")));
+        const file = (await app.api.getExtensions()).find((name) => name.endsWith("/arrows.js"));
+        const { COLOURS, MOST_ARROWS, MOST_POINTS } = await import(file);
         return [COLOURS, MOST_ARROWS, MOST_POINTS];
     }"""
     assert canvas.page.evaluate(script) == [list(COLOURS.values()), limits.ARROWS, limits.REFINING_POINTS]
+
+
+def run(canvas):
+    canvas.page.evaluate("() => app.queuePrompt(0)")
+
+
+def test_a_picture_from_any_node_appears_after_one_run(canvas, comfyui):
+    canvas.open(arrows=[])
+    script = """const scale = LiteGraph.createNode("ImageScaleBy"); scale.pos = [0, 900]; app.graph.add(scale);
+        scale.widgets[1].value = 0.5; app.graph.getNodeById(1).connect(0, scale, 0); scale.connect(0, node, 0);"""
+    canvas.node(script)
+    canvas.page.get_by_text("run once and it appears here").wait_for()
+    run(canvas)
+    canvas.settle()
+    canvas.press("Escape")  # the run's "no arrow yet"
+    canvas.drag(PEG, (420, 255))
+    assert canvas.masks()[0][PEG[::-1]]
+    box = canvas.page.locator(".kinemask-frame:visible").bounding_box()
+    assert box["width"] / box["height"] == pytest.approx(1.5, abs=0.01)
+
+
+def test_asking_makes_no_video_and_each_press_is_one_request(canvas, comfyui):
+    canvas.open("kinemask_gpt")
+    canvas.set(6, "model", f"model {uuid.uuid4()}")
+    comfyui.openai.requests.clear()
+    for label, answer in [("Ask", "it slides"), ("Ask again", "it topples")]:
+        comfyui.openai.reply = completion(answer)
+        canvas.button(label)
+        canvas.page.locator(".kinemask-event", has_text=answer).wait_for()
+    graph = canvas.prompt()
+    graph["7"]["inputs"]["model"] = comfyui.backbone
+    graph["9"]["inputs"]["steps"] = 1
+    assert comfyui.videos(comfyui.run(graph))
+    assert len(comfyui.openai.requests) == 2  # the run took the answer on show

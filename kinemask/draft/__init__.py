@@ -28,5 +28,5 @@ def draft(
     view = segmenter.view(push.picture, runtime)
     push = push.fitted(fit)
     pushed = [Thing(mask, velocity) for mask, velocity in zip(push.masks, push.velocities, strict=True)]
-    things = pushed + find_obstacles(pushed, view, fit, runtime)
+    things = pushed + find_obstacles(push.picture, pushed, view, fit, runtime)
     return Video(composite(push.picture, things, move(things, frames), runtime), FPS)

@@ -12,7 +12,7 @@ from scipy import ndimage
 from ..picture import Mask
 from ..runtime import Runtime
 from .holes import fill
-from .things import Thing, on_screen
+from .things import Thing, crop, on_screen
 
 MOVED_PIXELS = 0.3
 
@@ -63,28 +63,18 @@ def composite(
     return frames
 
 
-def _around(thing: Thing, margin: int) -> tuple[int, int, int, int]:
-    left, top, right, bottom = thing.box
-    height, width = thing.mask.shape
-    return max(0, left - margin), max(0, top - margin), min(width, right + margin), min(height, bottom + margin)
-
-
-def _crop(mask: Mask, box: tuple[int, int, int, int]) -> Mask:
-    return mask[box[1] : box[3], box[0] : box[2]]
-
-
 def _cutout(picture: Image.Image, thing: Thing) -> Layer:
-    box = _around(thing, 4)
-    alpha = ndimage.gaussian_filter(_crop(thing.mask, box).astype(np.float32), 0.7)
+    box = thing.around(4)
+    alpha = ndimage.gaussian_filter(crop(thing.mask, box).astype(np.float32), 0.7)
     return Layer(picture.crop(box), _grey(alpha), box[:2])
 
 
 def _patch(picture: Image.Image, thing: Thing, occupied: Mask) -> Layer:
     """Background to lay where a thing stood. It reaches past the mask, or the thing's outline would stay behind."""
     rim = max(2.0, max(picture.size) / 150)
-    box = _around(thing, math.ceil(3 * rim + thing.radius))
-    distance = ndimage.distance_transform_edt(~_crop(thing.mask, box))
-    others = _crop(occupied & ~thing.mask, box)
+    box = thing.around(math.ceil(3 * rim + thing.radius))
+    distance = ndimage.distance_transform_edt(~crop(thing.mask, box))
+    others = crop(occupied & ~thing.mask, box)
     unknown = distance <= 1.6 * rim
     if others.any():  # a neighbour's colour must not run into the hole
         unknown |= ndimage.distance_transform_edt(~others) <= rim

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,11 @@ class Thing:
     def box(self) -> tuple[int, int, int, int]:
         return bounds(self.mask)
 
+    def around(self, margin: int) -> tuple[int, int, int, int]:
+        left, top, right, bottom = self.box
+        height, width = self.mask.shape
+        return max(0, left - margin), max(0, top - margin), min(width, right + margin), min(height, bottom + margin)
+
     @cached_property
     def area(self) -> int:
         return int(np.count_nonzero(self.mask))
@@ -36,7 +42,7 @@ class Thing:
     @cached_property
     def _span(self) -> tuple[int, int]:
         """Its lower part's left and right. Leaves and lampshades reach further, but they are not what collides."""
-        left, _, right, _ = bounds(self.mask[self.box[3] - math.ceil(0.6 * self.height) : self.box[3]])
+        left, _, right, _ = bounds(self.mask[self.box[3] - math.ceil(0.45 * self.height) : self.box[3]])
         return left, right
 
     @property
@@ -52,6 +58,10 @@ class Thing:
     def slide(self) -> NDArray[np.float64]:
         """How far it goes on screen if nothing is in its way."""
         return np.asarray(self.velocity[1:] * FULL_SCALE * self.mask.shape[1] * SLIDE)
+
+
+def crop(array: NDArray[Any], box: tuple[int, int, int, int]) -> NDArray[Any]:
+    return array[box[1] : box[3], box[0] : box[2]]
 
 
 def on_floor(screen: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -48,14 +48,24 @@ class Candidate:
         return float(np.sum(self.logits > 1) / max(1, np.sum(self.logits > -1)))
 
     @cached_property
-    def wholeness(self) -> float:
-        """Prefers the largest mask that is crisp and in one piece.
-
-        SAM2's own confidence prefers a label or a lid. Size alone prefers a smear over several objects,
-        and such a mask is soft at its edges or falls into pieces.
-        """
+    def unity(self) -> float:
+        """The share of it that lies in its largest piece."""
         sizes = np.bincount(ndimage.label(self.logits > 0)[0].ravel())[1:]
-        return self.area * float(self.stability * sizes.max() / sizes.sum()) ** 8 if len(sizes) else 0.0
+        return float(sizes.max() / sizes.sum()) if len(sizes) else 0.0
+
+    @cached_property
+    def border(self) -> float:
+        """The share of the picture's border that it covers. SAM2's outermost logits are weak, so this looks one in."""
+        return float(np.mean(np.concatenate([self.logits[[1, -2]], self.logits.T[[1, -2]]]) > 0))
+
+    @cached_property
+    def wholeness(self) -> float:
+        """Prefers the largest mask that is crisp, in one piece, and clear of the picture's border.
+
+        SAM2's own confidence prefers a label or a lid. Size alone prefers a smear over several objects, which
+        is soft or falls into pieces, or else the backdrop, which runs out of the picture.
+        """
+        return self.area * (self.stability * self.unity * (1 - self.border)) ** 8
 
     @cached_property
     def field(self) -> Image.Image:

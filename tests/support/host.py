@@ -21,7 +21,7 @@ PYTHON = Path(os.environ.get("COMFYUI_PYTHON", _VENV_PYTHON)).expanduser()
 MISSING = not ((COMFYUI / "main.py").is_file() and PYTHON.is_file())
 WHY = "NO REAL COMFYUI, so this was NOT tested. Set COMFYUI_PATH and COMFYUI_PYTHON."
 DUMMY_KEY = "sk-dummy-0123456789abcdef"
-PACK_FOLDER = "any name-v1.2"
+PACK_FOLDER = "Any-name.v2"
 
 
 def workflow(name, **changes):

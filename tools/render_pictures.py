@@ -1,0 +1,57 @@
+"""Draws the workflows' thumbnails and the README's animation from the example picture.
+
+python tools/render_pictures.py
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from kinemask import examples, velocity
+from kinemask.arrows import Arrow, parse_arrows
+from kinemask.draft import draft
+from kinemask.overlay import with_arrows
+from kinemask.picture import read_picture
+from kinemask.push import Push
+from kinemask.selection import Segmenter
+from kinemask.sweeps import sweep
+
+ROOT = Path(__file__).resolve().parents[1]
+PICTURE, SEGMENTER = read_picture(examples.PICTURE), Segmenter()
+STRIP = (0, 95, 720, 335)  # where the objects are
+
+
+def push_of(arrows: tuple[Arrow, ...]) -> Push:
+    return Push.of(PICTURE, arrows, SEGMENTER.select(PICTURE, arrows))
+
+
+def outcome(arrows: tuple[Arrow, ...]) -> Image.Image:
+    return Image.fromarray(draft(push_of(arrows), SEGMENTER).frames[-1])
+
+
+def thumbnail(name: str) -> Image.Image:
+    """The push above what it gives. The paper's path shows its velocity mask, having no video to show."""
+    graph = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    arrows = parse_arrows(graph["2"]["inputs"]["arrows"])
+    rows = [with_arrows(PICTURE, arrows)]
+    if name.startswith("kinemask"):
+        push = push_of(arrows)
+        rows.append(velocity.preview(velocity.encode(push.masks, push.velocities)))
+        ImageDraw.Draw(rows[1]).text((280, 195), "GPT predicts" if "gpt" in name else "Typed prompt", font_size=56)
+    else:
+        rows += map(outcome, sweep(arrows, PICTURE.size, [70, 100]) if name == "sweep" else [arrows])
+    left, top, right, bottom = STRIP
+    spare = (720 // len(rows) - (bottom - top)) // 2
+    strips = [row.crop((left, top - spare, right, bottom + spare)) for row in rows]
+    return Image.fromarray(np.concatenate(strips)).resize((400, 400), Image.Resampling.LANCZOS)
+
+
+if __name__ == "__main__":
+    for workflow in (ROOT / "workflows").glob("*.json"):
+        thumbnail(workflow.stem).save(workflow.with_suffix(".jpg"), quality=88)
+    frames = [Image.fromarray(frame) for frame in draft(push_of((examples.ARROW,)), SEGMENTER).frames]
+    with_arrows(PICTURE, [examples.ARROW]).save(
+        ROOT / "docs" / "draft.webp", save_all=True, append_images=frames, duration=[900] + [62] * len(frames), loop=0
+    )

@@ -216,7 +216,7 @@ def test_unloading_frees_sam2_and_the_backbone(comfyui):
 
 
 def test_the_example_script(comfyui, tmp_path):
-    command = [sys.executable, ROOT / "examples/queue_video.py", examples.PICTURE, "0.7", "0.53", "0.5", "0.53"]
+    command = [sys.executable, ROOT / "tools/queue_video.py", examples.PICTURE, "0.7", "0.53", "0.5", "0.53"]
     command += ["--server", comfyui.url, "-o", tmp_path / "push.mp4"]
     assert "KineMaskDraft: 49/49" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
     video, _ = read_video(tmp_path / "push.mp4")

@@ -73,3 +73,8 @@ def test_a_name_from_windows_resolves():
 def test_a_name_that_leaves_its_folder_is_refused(name):
     with pytest.raises(KineMaskError, match="points outside"):
         wires.relative(name)
+
+
+def test_no_folder_hides_the_templates():
+    """The host serves a pack's templates from the first of these that it finds, and `workflows` comes last."""
+    assert not [name for name in ("example_workflows", "example", "examples", "workflow") if (ROOT / name).exists()]

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from kinemask import catalog
@@ -11,10 +14,10 @@ from kinemask.arrows import Arrow
 from kinemask.errors import KineMaskError
 from kinemask.picture import as_seen
 from kinemask.runtime import Runtime
-from kinemask.selection import Segmenter
+from kinemask.selection import Candidate, Segmenter
 from kinemask.selection.weights import load_sam2, meta_key
 
-from .support.pictures import BLOCK, LABEL, PEG, TIN, coloured, iou
+from .support.pictures import BLOCK, LABEL, PEG, TIN, coloured, disc, iou
 
 
 def at(pixel):
@@ -123,3 +126,10 @@ def test_a_picture_is_embedded_once(segmenter, example, runtime):
     for picture, place in [(mirrored, TIN), (mirrored.copy(), BLOCK)]:
         segmenter.select(picture, [arrow_on(place), arrow_on(LABEL)], runtime)
     assert runtime.reports.count(("Selecting", 0, 1)) == 1
+
+
+@given(st.tuples(st.integers(40, 900), st.integers(40, 900)), st.tuples(st.integers(0, 255), st.integers(0, 255)))
+def test_a_mask_is_its_logits_resampled_at_any_size(size, place):
+    candidate = Candidate(np.where(disc((256, 256), place, 40), 3, -3).astype(np.float32), 1.0)
+    whole = np.asarray(candidate.field.resize(size, Image.Resampling.BILINEAR))
+    assert (np.abs(whole[candidate.mask(size) != (whole > 0)]) < 0.01).all()

@@ -19,7 +19,7 @@ from .. import catalog, hub
 from ..arrows import Arrow, Point, Size
 from ..checkpoints import read_checkpoint
 from ..errors import KineMaskError
-from ..picture import SAM2_SIDE, Mask, as_seen
+from ..picture import SAM2_SIDE, Mask, as_seen, bounds
 from ..runtime import Runtime, Weights
 from .weights import load_sam2
 
@@ -76,7 +76,16 @@ class Candidate:
         return Image.fromarray(np.where(noise, np.where(inside, -1, 1), self.logits).astype(np.float32))
 
     def mask(self, size: Size) -> Mask:
-        return np.asarray(self.field.resize(size, Image.Resampling.BILINEAR)) > 0
+        """Resamples only around the object, which on a large photo is most of the time saved."""
+        mask, inside = np.zeros(size[::-1], bool), np.asarray(self.field) > 0
+        if inside.any():
+            scale = np.tile(np.divide(size, self.field.size), 2)
+            box = (np.add(bounds(inside), (-1, -1, 1, 1)) * scale + (0, 0, 1, 1)).clip(0, np.tile(size, 2)).astype(int)
+            left, top, right, bottom = box
+            cells = tuple((box / scale).clip(0, np.tile(self.field.size, 2)))
+            part = self.field.resize((right - left, bottom - top), Image.Resampling.BILINEAR, cells)
+            mask[top:bottom, left:right] = np.asarray(part) > 0
+        return mask
 
     def holds(self, point: Point) -> bool:
         row, column = (min(int(at * side), side - 1) for at, side in zip(point[::-1], self.logits.shape, strict=True))

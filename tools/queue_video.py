@@ -1,6 +1,6 @@
 """Uploads a picture to a running ComfyUI, pushes an object in it, and downloads the video.
 
-    python examples/queue_video.py photo.jpg 0.2 0.52 0.42 0.52 -o push.mp4
+    python tools/queue_video.py photo.jpg 0.2 0.52 0.42 0.52 -o push.mp4
 
 It needs only aiohttp, which ComfyUI's own Python has.
 """

@@ -21,7 +21,8 @@ STOPWATCH = """() => { window.lap = new Promise((resolve) => addEventListener("p
     new MutationObserver(done).observe(editor, { attributes: true });
 }, { once: true, capture: true })) }"""
 FRAME_GAPS = """() => { window.gaps = []; let last;
-    const tick = (now) => { last && gaps.push(now - last); last = now; gaps.length < 120 && requestAnimationFrame(tick) };
+    const tick = (now) => { last && gaps.push(now - last); last = now;
+        gaps.length < 120 && requestAnimationFrame(tick) };
     requestAnimationFrame(tick) }"""
 
 

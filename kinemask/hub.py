@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
-from tqdm import tqdm
+from tqdm.asyncio import tqdm_asyncio as tqdm
 
 from .errors import KineMaskError, first_line
 from .runtime import Runtime
@@ -33,15 +33,16 @@ def _download(name: str, patterns: list[str], runtime: Runtime) -> Path:
     bars: list[Any] = []
     abandoned = threading.Event()
 
-    class Bar(tqdm):  # type: ignore[type-arg]
+    class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"file": io.StringIO(), "disable": False, "mininterval": 3600})
+            options.update(file=io.StringIO(), disable=False, mininterval=3600)
+            super().__init__(*args, **options)
             bars.append(self)
 
         def update(self, n: float | None = 1) -> None:
             if abandoned.is_set():
                 raise InterruptedError
-            super().update(n)
+            super().update(n or 0)
 
     def fetch() -> Path:
         try:

@@ -47,17 +47,17 @@ def composite(
     cutouts = [_cutout(picture, thing) for thing in things]
     plate = picture.copy()
     frames = np.empty((len(paths), picture.height, picture.width, 3), np.uint8)
-    frames[0] = picture
+    frames[0] = np.asarray(picture)
     for frame in range(1, len(frames)):
         if np.abs(paths[frame] - paths[frame - 1]).max() < 0.01:
             frames[frame] = frames[frame - 1]
             continue
-        for index in np.flatnonzero(started[frame] & ~started[frame - 1]):
+        for index in np.flatnonzero(started[frame] & ~started[frame - 1]).tolist():
             _patch(picture, things[index], occupied).paste(plate)
         canvas = plate.copy()
         for index in np.argsort(depths[frame]):
             cutouts[index].paste(canvas, paths[frame, index] * started[frame, index])
-        frames[frame] = canvas
+        frames[frame] = np.asarray(canvas)
         runtime.report("Drawing", frame + 1, len(frames))
     runtime.report("Drawing", len(frames), len(frames))
     return frames

@@ -34,7 +34,7 @@ def _blur_known(pixels: Pixels, known: Mask, sigma: tuple[float, float]) -> Pixe
 def _along_rows(pixels: Pixels, unknown: Mask) -> tuple[Pixels, Pixels, NDArray[np.intp]]:
     """Blends each row's nearest known pixels. Also gives how near they are, and the column mirrored in the nearer."""
     width = unknown.shape[1]
-    rows, columns = np.indices(unknown.shape, sparse=True)
+    rows, columns = np.arange(len(unknown))[:, None], np.arange(width)
     left = np.maximum.accumulate(np.where(unknown, -1, columns), axis=1)
     right = np.minimum.accumulate(np.where(unknown, width, columns)[:, ::-1], axis=1)[:, ::-1]
     from_left = ((left >= 0) / np.maximum(columns - left, 1)).astype(np.float32)

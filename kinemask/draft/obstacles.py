@@ -124,7 +124,7 @@ def _is_gap(thing: Thing, things: Sequence[Thing]) -> bool:
     inside = crop(thing.mask, box)
     nearer = [crop(other.mask, box) for other in things if other.area > thing.area and other.box[3] > thing.box[3]]
     outline = ndimage.binary_dilation(inside, iterations=5) & ~ndimage.binary_dilation(inside, iterations=3)
-    return np.count_nonzero(outline & np.any(nearer, axis=0)) > 0.3 * np.count_nonzero(outline)
+    return bool(np.sum(outline & np.any(nearer, axis=0)) > 0.3 * outline.sum())
 
 
 def _is_shadow(thing: Thing, owner: Thing, grey: NDArray[np.uint8]) -> bool:

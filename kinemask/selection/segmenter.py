@@ -45,7 +45,7 @@ class Candidate:
     @cached_property
     def stability(self) -> float:
         """Near 1 when the outline hardly depends on the threshold."""
-        return float(np.sum(self.logits > 1) / max(1, np.sum(self.logits > -1)))
+        return int(np.sum(self.logits > 1)) / max(1, int(np.sum(self.logits > -1)))
 
     @cached_property
     def unity(self) -> float:
@@ -157,7 +157,7 @@ class Segmenter:
 
     def view(self, picture: Image.Image, runtime: Runtime) -> View:
         pixels = np.array(as_seen(picture))
-        key = hashlib.sha256(pixels).digest()
+        key = hashlib.sha256(pixels.data).digest()
         with self._lock:
             if key not in self._views:
                 model = self._weights.module(runtime)

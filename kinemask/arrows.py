@@ -9,6 +9,7 @@ from typing import Any
 
 from . import limits
 from .errors import KineMaskError
+from .files import read_text
 
 VERSION = 1
 CANDIDATES = 3  # SAM2 offers three masks for a prompt
@@ -65,12 +66,7 @@ def parse_arrows(text: str) -> tuple[Arrow, ...]:
 
 
 def read_arrows(path: Path) -> tuple[Arrow, ...]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(4 * limits.ARROWS_JSON_CHARACTERS + 8)
-        return parse_arrows(content.decode(json.detect_encoding(content)))
-    except (OSError, UnicodeError) as error:
-        raise KineMaskError(f"Cannot read the arrows in {path}: {getattr(error, 'strerror', error)}.") from None
+    return parse_arrows(read_text(path))
 
 
 def dump_arrows(arrows: Sequence[Arrow]) -> str:

@@ -1,5 +1,9 @@
 """Names and defaults that menus and help need before any heavy library loads."""
 
+from pathlib import Path
+
+NANO = "nano"  # names the bundled backbone and its ControlNet alike
+NANO_FOLDER = Path(__file__).with_name(NANO)
 SAM2_MODELS = tuple(f"facebook/sam2.1-hiera-{size}" for size in ("tiny", "small", "base-plus", "large"))
 BACKBONES = ("zai-org/CogVideoX-5b-I2V",)
 PRECISIONS = ("auto", "bfloat16", "float16", "float32")

@@ -1,5 +1,6 @@
 """The error that a user can mend."""
 
+import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,15 @@ class KineMaskError(Exception):
 def first_line(error: BaseException) -> str:
     """A library's complaint, cut down to fit inside one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def require_train_extra() -> None:
+    if missing := [
+        name for name in ("joblib", "pydantic", "tensorboard", "torchvision") if not importlib.util.find_spec(name)
+    ]:
+        raise KineMaskError(
+            f'This needs the train extra ({missing[0]} is missing). In the project, run: pip install ".[train]"'
+        )
 
 
 @contextmanager

@@ -42,9 +42,13 @@ def predict_event(
     return ask(INSTRUCTION.format(pushes=pushes), [with_arrows(picture, arrows)], model, runtime or Runtime())
 
 
+def direction_of(right: float, towards: float) -> str:
+    return DIRECTIONS[round(math.atan2(towards, right) / (math.pi / 4)) % 8]
+
+
 def _describe(arrow: Arrow, index: int, picture: Image.Image) -> str:
     up, right, towards = arrow.velocity(picture.size)
-    direction = DIRECTIONS[round(math.atan2(towards, right) / (math.pi / 4)) % 8]
+    direction = direction_of(right, towards)
     strength = ("gently", "firmly", "hard")[min(2, int(math.hypot(right, towards) * 3))]
     thrown = ", and thrown upwards" if up else ""
     return f"The object at the tail of the {colour_name(index)} arrow is pushed {strength} {direction}{thrown}."

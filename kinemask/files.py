@@ -1,9 +1,12 @@
-"""Writes a file whole or not at all."""
+"""Reads text as people save it, and writes a file whole or not at all."""
 
+import io
+import json
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import KineMaskError
 
@@ -46,3 +49,32 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise KineMaskError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read_text(path: Path, most_bytes: int = 2**20) -> str:
+    """Text as people's editors save it: UTF-8 or UTF-16, with any byte-order mark and line ending."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise KineMaskError(f"{path} is larger than the limit of {most_bytes} bytes.")
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except OSError as error:
+        raise KineMaskError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise KineMaskError(f"Cannot read {path}: save it as UTF-8.") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise KineMaskError(f"Cannot read {path}: {error}.") from None
+    if not isinstance(content, dict):
+        raise KineMaskError(f"Cannot read {path}: it is not a JSON object.")
+    return content

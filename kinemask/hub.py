@@ -30,6 +30,7 @@ def snapshot(name: str, patterns: list[str], check: Callable[[Path], object], ru
 
 
 def _download(name: str, patterns: list[str], runtime: Runtime) -> Path:
+    stage = f"Downloading {name} (MB)"
     bars: list[Any] = []
     abandoned = threading.Event()
 
@@ -60,9 +61,11 @@ def _download(name: str, patterns: list[str], runtime: Runtime) -> Path:
         runtime.check()
         done, total = max(((bar.n, bar.total) for bar in bars if bar.unit == "B" and bar.total), default=(0, 0))
         if total >= 10**6:
-            runtime.report(f"Downloading {name} (MB)", int(done / 10**6), int(total / 10**6))
+            runtime.report(stage, int(done / 10**6), int(total / 10**6))
 
     try:
-        return runtime.wait_for(fetch, meanwhile=report)
+        folder = runtime.wait_for(fetch, meanwhile=report)
     finally:
         abandoned.set()
+    runtime.report(stage, 1, 1)
+    return folder

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from . import limits
 from .arrows import Size
-from .backbones import Backbone, Conditioning
+from .backbones import Backbone, Conditioning, as_pixels
 from .controlnet import Checkpoint, Control, predict
 from .controlnet.network import width_of
 from .controlnet.signals import DRAWERS
 from .errors import KineMaskError
 from .push import Push
 from .runtime import Runtime
+from .velocity import Field
 from .video import Video, check_shape
 
 
@@ -85,19 +86,22 @@ def generate(
     controlnet: Checkpoint | None = None,
     settings: Settings | None = None,
     runtime: Runtime | None = None,
+    control: Field | None = None,
 ) -> Video:
+    """`control` is a whole control video at the settings' size, in place of the one drawn from the push."""
     runtime = runtime or Runtime()
     settings = settings or settings_for(backbone, controlnet)
     check_prompt(prompt, backbone)
     push = push.fitted(push.fit_for(settings.size))
-    _announce(controlnet, settings, runtime)
+    _announce(backbone, controlnet, settings, runtime)
     signal = None
     if controlnet and settings.control_weight:
         controlnet.check(backbone)
-        signal = controlnet, torch.from_numpy(DRAWERS[controlnet.encoding](push, settings.frames))[None]
+        control = DRAWERS[controlnet.encoding](push, settings.frames) if control is None else control
+        signal = controlnet, torch.from_numpy(control)[None]
 
     generator = torch.Generator().manual_seed(settings.seed)  # on the CPU: one seed, one noise, on any device
-    picture = torch.from_numpy(np.array(push.picture)).permute(2, 0, 1)[None, :, None] / 255 * 2 - 1
+    picture = as_pixels(np.array(push.picture)[None])
     prompts = [settings.negative_prompt, prompt] if settings.guidance > 1 else [prompt]
     conditioning = backbone.condition(picture, prompts, settings.frames, generator, runtime)
     preview = partial(_preview, picture, conditioning)
@@ -106,15 +110,17 @@ def generate(
 
 
 def check_prompt(prompt: str, backbone: Backbone) -> None:
-    if not prompt.strip():
+    if backbone.spec.prompt_tokens and not prompt.strip():
         raise KineMaskError("The prompt is empty. Describe what happens after the push.")
     backbone.check_prompt(prompt)
 
 
-def _announce(controlnet: Checkpoint | None, settings: Settings, runtime: Runtime) -> None:
+def _announce(backbone: Backbone, controlnet: Checkpoint | None, settings: Settings, runtime: Runtime) -> None:
+    if backbone.caveat:
+        runtime.note(backbone.caveat)
     if not controlnet or not settings.control_weight:
         cause = "The control weight is 0" if controlnet else "There is no ControlNet"
-        runtime.note(f"{cause}, so the arrows do not steer this video: only the prompt does.")
+        runtime.note(f"{cause}, so the arrows do not steer this video.")
     elif not math.isclose(settings.control_weight, controlnet.control_weight):
         runtime.note(f"{controlnet.name} was trained at control weight {controlnet.control_weight:g}.")
 

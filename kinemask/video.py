@@ -16,6 +16,8 @@ from .errors import KineMaskError
 from .files import replacing
 
 DRAFT_PIXELS = 1024 * 1024
+# Without the last, x264 gives other bytes for the same frames from one run to the next.
+X264 = {"crf": "17", "preset": "veryfast", "x264-params": "cpu-independent=1"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +30,24 @@ class Video:
             return np.divide(self.frames, 255, dtype=np.float32)
         return np.asarray(self.frames, np.float32)
 
-    def mp4(self) -> bytes:
+    def as_bytes(self) -> NDArray[np.uint8]:
+        if self.frames.dtype == np.uint8:
+            return np.asarray(self.frames, np.uint8)
+        return np.stack([np.rint(frame * 255).astype(np.uint8) for frame in self.frames])
+
+    def mp4(self, threads: int = 0) -> bytes:
+        """H.264. Its bytes depend on the thread count, which by default is the machine's."""
         buffer = io.BytesIO()
         with av.open(buffer, "w", format="mp4") as container:
-            stream = container.add_stream("libx264", rate=self.fps, options={"crf": "17", "preset": "veryfast"})
+            stream = container.add_stream("libx264", rate=self.fps, options=X264)
             codec = stream.codec_context
+            codec.thread_count = threads
             codec.height, codec.width = self.frames.shape[1:3]
             # Players guess the colours of an untagged video from its size, and often wrongly.
             codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU709, ColorRange.MPEG
             codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
             reformatter = VideoReformatter()
-            for pixels in self.frames:
-                rgb = pixels if pixels.dtype == np.uint8 else np.rint(pixels * 255).astype(np.uint8)
+            for rgb in self.as_bytes():
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
                 frame = reformatter.reformat(
                     frame, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
@@ -51,6 +59,16 @@ class Video:
     def save(self, path: Path | str) -> None:
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(self.mp4())
+
+
+def read_video(path: Path) -> Video:
+    try:
+        with av.open(path) as container:
+            stream, reformatter = container.streams.video[0], VideoReformatter()
+            frames = [reformatter.reformat(frame, format="rgb24").to_ndarray() for frame in container.decode(stream)]
+            return Video(np.stack(frames).astype(np.uint8, copy=False), round(float(stream.average_rate or 0)))
+    except (av.FFmpegError, IndexError, ValueError) as error:
+        raise KineMaskError(f"Cannot read the video {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def check_shape(size: Size, frames: int) -> None:

@@ -19,5 +19,5 @@ NODE_DISPLAY_NAME_MAPPINGS = {name: f"KineMask {node.TITLE}" for name, node in N
 def install() -> None:
     if host.present():
         host.add_model_folder("sam2")
-        host.add_example()
+        host.add_examples()
         add_routes(*host.web_server(), Previews(host.picture_path, host.load_picture, models.segmenter))

@@ -37,17 +37,18 @@ def model_folders(kind: str) -> list[Path]:
     return [Path(folder) for folder in folder_paths.get_folder_paths(kind)]
 
 
-def add_example() -> None:
-    """Gives the bundled workflows their picture."""
+def add_examples() -> None:
+    """Gives the bundled workflows their pictures."""
     import folder_paths
 
-    target = Path(folder_paths.get_input_directory()) / examples.PICTURE.name
-    try:
-        if not target.exists():
-            with replacing(target) as scratch:
-                shutil.copyfile(examples.PICTURE, scratch)
-    except KineMaskError as error:
-        logging.warning("KineMask's workflows will lack their example picture. %s", error)
+    for picture in (examples.PICTURE, examples.NANO_PICTURE):
+        target = Path(folder_paths.get_input_directory()) / picture.name
+        try:
+            if not target.exists():
+                with replacing(target) as scratch:
+                    shutil.copyfile(picture, scratch)
+        except KineMaskError as error:
+            logging.warning("KineMask's workflows will lack an example picture. %s", error)
 
 
 def web_server() -> tuple[Any, Any]:

@@ -52,7 +52,7 @@ class LoadBackbone(_Loader):
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
-        model = "The Hub's model is downloaded on first use (about 21 GB). Folders come from models/diffusers."
+        model = "CogVideoX (about 21 GB) downloads on first use. nano is a toy, not for photographs."
         precision = "Auto is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU."
         return {
             "required": {
@@ -76,7 +76,7 @@ class LoadControlNet(_Loader):
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
-        model = "A file in models/controlnet. With none, the arrows do not steer the video."
+        model = "A file in models/controlnet. nano suits the nano backbone. With none, the arrows do not steer."
         signal = "What the file was trained on. KineMask's own files say so themselves."
         return {
             "required": {

@@ -50,10 +50,10 @@ class Shelf:
 
 NO_CONTROLNET = "none"
 SAM2 = Shelf("sam2", catalog.SAM2_MODELS)
-BACKBONES = Shelf("diffusers", catalog.BACKBONES, marker="model_index.json")
+BACKBONES = Shelf("diffusers", (*catalog.BACKBONES, catalog.NANO), marker="model_index.json")
 CONTROLNETS = Shelf(
     "controlnet",
-    (NO_CONTROLNET,),
+    (NO_CONTROLNET, catalog.NANO),
     advice="No KineMask checkpoint is public. Use the draft workflow, or choose none to let the prompt alone steer.",
 )
 

@@ -47,7 +47,6 @@ class Sampler(_Renderer):
             "required": {
                 "backbone": (wires.BACKBONE, {"tooltip": "The video model, from KineMask Load Backbone."}),
                 "velocity": (wires.VELOCITY, {"lazy": True, "tooltip": "The push, from KineMask Velocity Mask."}),
-                "prompt": ("STRING", {"lazy": True, "forceInput": True, "tooltip": "What happens after the push."}),
                 "seed": ("INT", seed | {"tooltip": "The same seed gives the same video."}),
                 "steps": _whole(0, limits.STEPS, "Denoising steps. 0 follows the backbone."),
                 "guidance": ("FLOAT", {"default": 0.0, "min": 0.0, "max": 100.0, "step": 0.5, "tooltip": guidance}),
@@ -56,10 +55,13 @@ class Sampler(_Renderer):
                 "frames": _whole(0, limits.FRAMES, "0 follows the backbone."),
                 "negative_prompt": ("STRING", {"default": "", "tooltip": "What to steer away from."}),
             },
-            "optional": {"controlnet": (wires.CONTROLNET, {"tooltip": "Without one, the arrows do not steer."})},
+            "optional": {
+                "prompt": ("STRING", {"lazy": True, "forceInput": True, "tooltip": "What happens after the push."}),
+                "controlnet": (wires.CONTROLNET, {"tooltip": "Without one, the arrows do not steer."}),
+            },
         }
 
-    def check_lazy_status(self, velocity: Push | None, prompt: str | None, **inputs: Any) -> list[str]:
+    def check_lazy_status(self, velocity: Push | None, prompt: str | None = "", **inputs: Any) -> list[str]:
         """Refuses bad settings before the graph pays for a prompt, and a bad prompt before it loads SAM2."""
         from ..kinemask.sampling import check_prompt
 
@@ -76,7 +78,7 @@ class Sampler(_Renderer):
         size = wires.to_size(width, height)
         return settings_for(size=size, frames=frames or None, steps=steps or None, guidance=guidance or None, **inputs)
 
-    def run(self, velocity: Push, prompt: str, **inputs: Any) -> dict[str, Any]:
+    def run(self, velocity: Push, prompt: str = "", **inputs: Any) -> dict[str, Any]:
         from ..kinemask.sampling import generate
 
         runtime, settings = host.HostRuntime(), self.settings(**inputs)

@@ -1,5 +1,6 @@
 """The command as a user runs it: a process of its own."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,9 @@ from PIL import Image
 
 from kinemask import examples
 from kinemask.arrows import dump_arrows
+from kinemask.backbones.nano import Nano
+from kinemask.cli import commands
+from kinemask.errors import KineMaskError
 
 from .support import ROOT, tiny
 from .support.pictures import BLOCK, TIN, centre, coloured, read_video
@@ -39,10 +43,12 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(kinemask, tmp_path):
     assert not (tmp_path / "site" / "nodes").exists()
     assert list((tmp_path / "site").glob("*/kinemask*"))  # the console script
     result = kinemask("demo", "-o", "new/folder", package=tmp_path / "site")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, f"Note: {Nano.caveat}\n")
     frames, _ = read_video(tmp_path / "new/folder/draft.mp4")
     assert frames.shape == (49, 480, 720, 3)
     assert centre(coloured(frames[-1], 2))[0] > centre(coloured(frames[0], 2))[0] + 40  # the block was struck
+    frames, _ = read_video(tmp_path / "new/folder/generated.mp4")
+    assert centre(coloured(frames[-1], 0))[0] > centre(coloured(frames[0], 0))[0] + 10
 
 
 def test_select_labels_a_rotated_photo_as_displayed(kinemask, example, tmp_path):
@@ -71,6 +77,26 @@ def test_generate_with_a_predicted_prompt(kinemask, backbone_folder, controlnet_
     assert np.std(frames) > 10
 
 
+def test_the_research_commands_in_a_row(kinemask, tmp_path):
+    for arguments in [
+        "dataset --config nano --count 3 --workers 1 -o train",
+        "dataset --config nano --count 1 --split test --workers 1 -o test",
+        "caption train",
+        "train --config nano --data train --steps 1 -o run",
+        "evaluate test --backbone nano --controlnet run/stage2.safetensors --steps 2 -o report.json",
+    ]:
+        result = kinemask(*arguments.split())
+        assert result.returncode == 0, result.stderr
+    assert {"iou", "mse", "follows", "sampling_seconds"} <= json.loads((tmp_path / "report.json").read_text()).keys()
+    assert read_video(tmp_path / "report.mp4")[0].shape == (17, 64, 192, 3)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(KineMaskError, match=r"train extra \(tensorboard is missing\)"):
+        commands(["train", "--data", "a", "-o", "b"], standalone_mode=False)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -80,6 +106,8 @@ def test_generate_with_a_predicted_prompt(kinemask, backbone_folder, controlnet_
         ("draft table.png --arrow 10,10,10,10 -o out.mp4", "zero length"),
         ("draft table.png --arrow 10,10,nan,10 -o out.mp4", "outside the picture"),
         ("draft table.png --arrow 10,10 -o out.mp4", "four numbers"),
+        ("train --config nano --data . -o run", "not a dataset"),
+        ("dataset --config lost -o clips", "neither a file nor one of cogvideox, nano"),
         ("draft table.png -o out.mp4", "--arrow"),
         (f"draft table.png {ARROW}", "Missing option"),
         (f"draft table.png {ARROW} --size 721x480 -o out.mp4", "even numbers"),

@@ -151,9 +151,8 @@ def test_a_clone_is_independent(canvas):
 def test_a_tab_switch_and_a_reload_bring_back_arrows_and_picture(canvas):
     canvas.open(arrows=[])
     canvas.drag(PEG, (420, 255))
-    tab = canvas.page.locator(".workflow-tab").count() - 1
     canvas.open("sweep")
-    canvas.page.locator(".workflow-tab").nth(tab).dispatch_event("click")
+    canvas.page.evaluate("() => app.extensionManager.command.execute('Workspace.PreviousOpenedWorkflow')")
     canvas.settle()
     assert (pixels(canvas, "tail"), len(canvas.masks())) == ([PEG], 1)
     canvas.page.wait_for_timeout(1500)  # the frontend stores a draft after a pause

@@ -84,7 +84,7 @@ def test_a_missing_sdk_says_how_to_mend_it(openai_server, ask, monkeypatch):
         ask()
 
 
-def test_a_real_vision_model_behind_transformers_serve(ask, monkeypatch, tmp_path):
+def test_a_real_vision_model_behind_transformers_serve(ask, monkeypatch, tmp_path, runtime):
     port = free_port()
     command = [
         sys.executable,

@@ -89,6 +89,16 @@ def test_a_sweep_before_the_velocity_mask_samples_each_direction(comfyui):
     assert not np.array_equal(right, left)
 
 
+def test_the_nano_workflow_runs_as_it_is_and_follows_a_turned_arrow(comfyui):
+    upwards = dump_arrows([Arrow(examples.NANO_ARROW.tail, (0.18, 0.35))])
+    (right, _), (up, _) = (
+        comfyui.videos(comfyui.run(workflow("nano", Arrows=it)))[0] for it in ({}, {"arrows": upwards})
+    )
+    assert (centre(coloured(right[-1], 0)) - centre(coloured(right[0], 0)))[0] > 10
+    assert (centre(coloured(right[-1], 2)) - centre(coloured(right[0], 2)))[0] > 3  # the disc that it hits
+    assert (centre(coloured(up[4], 0)) - centre(coloured(up[0], 0)))[1] < -10
+
+
 def test_control_weight_half_then_zero_then_half(comfyui):
     first, off, third = (frames(comfyui, comfyui.run(with_frames(paper(control_weight=w)))) for w in (0.5, 0, 0.5))
     graph = with_frames(paper())
@@ -136,6 +146,19 @@ def test_cancel_while_asking_and_while_sampling_then_a_fresh_run(comfyui):
     np.testing.assert_array_equal(frames(comfyui, comfyui.run(with_frames(paper(seed=11)))), before)
 
 
+def test_the_editor_gets_a_mask_during_a_job_and_the_job_is_unchanged(comfyui, example):
+    graph = with_frames(paper(seed=12, steps=200))
+    before = frames(comfyui, comfyui.run(graph))
+    comfyui.request("/free", {"free_memory": True})  # so that both load their models again, side by side
+    comfyui.run(workflow("draft", Draft={"frames": 2}))  # the host frees between jobs
+    example.rotate(5).save(comfyui.base / "input" / "during.png")
+    job, arrow = comfyui.queue(graph), dump_arrows([examples.ARROW]).encode()
+    assert comfyui.request("/kinemask/mask", arrow, image="during.png", model="facebook/sam2.1-hiera-tiny")[0] == 200
+    result = comfyui.wait(job)
+    assert node_id(graph, "Sampler") not in event(result, "execution_cached")["nodes"]
+    np.testing.assert_array_equal(frames(comfyui, result), before)
+
+
 def busy(comfyui):
     return psutil.Process(comfyui.pid).cpu_percent(interval=1) > 50
 
@@ -174,7 +197,7 @@ def test_a_bad_model_name_is_refused_at_the_queue(comfyui, name, message):
 
 def test_models_under_extra_paths_are_listed(comfyui):
     listed = comfyui.json("/object_info/KineMaskLoadBackbone")["KineMaskLoadBackbone"]["input"]["required"]["model"][0]
-    assert listed == ["zai-org/CogVideoX-5b-I2V", TINY.replace("\\", "/")]
+    assert listed == ["zai-org/CogVideoX-5b-I2V", "nano", TINY.replace("\\", "/")]
 
 
 def test_load_images_empty_mask_counts_as_no_mask(comfyui):
@@ -225,5 +248,5 @@ def test_the_example_script(comfyui, tmp_path):
 
 def test_the_templates_are_listed_with_thumbnails(comfyui):
     names = comfyui.json("/api/workflow_templates")[host.PACK_FOLDER]
-    assert sorted(names) == ["draft", "kinemask", "kinemask_gpt", "sweep", "two_objects"]
+    assert sorted(names) == ["draft", "kinemask", "kinemask_gpt", "nano", "sweep", "two_objects"]
     assert comfyui.request(f"/api/workflow_templates/{host.PACK_FOLDER}/draft.jpg")[0] == 200

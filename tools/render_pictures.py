@@ -1,4 +1,4 @@
-"""Draws the workflows' thumbnails and the README's animation from the example picture.
+"""Draws nano's example picture, the workflows' thumbnails and the README's animation.
 
 python tools/render_pictures.py
 """
@@ -11,16 +11,41 @@ from PIL import Image, ImageDraw
 
 from kinemask import examples, velocity
 from kinemask.arrows import Arrow, parse_arrows
+from kinemask.backbones import open_backbone
+from kinemask.controlnet import open_controlnet
 from kinemask.draft import draft
 from kinemask.overlay import with_arrows
 from kinemask.picture import read_picture
 from kinemask.push import Push
+from kinemask.sampling import generate
 from kinemask.selection import Segmenter
 from kinemask.sweeps import sweep
 
 ROOT = Path(__file__).resolve().parents[1]
 PICTURE, SEGMENTER = read_picture(examples.PICTURE), Segmenter()
 STRIP = (0, 95, 720, 335)  # where the objects are
+
+
+def nano_picture() -> Image.Image:
+    """Three discs of nano's world, at six times its size so that they are easy to drag on."""
+    picture = Image.new("RGB", (2304, 1536), (128, 128, 128))
+    for (x, y), colour in [
+        (examples.NANO_ARROW.tail, (230, 23, 23)),
+        ((0.5, 0.52), (23, 23, 230)),
+        ((0.8, 0.24), (230, 230, 23)),
+    ]:
+        ImageDraw.Draw(picture).circle((x * picture.width, y * picture.height), 216, colour)
+    return picture.reduce(4)
+
+
+def nano_thumbnail() -> Image.Image:
+    picture, arrows = read_picture(examples.NANO_PICTURE), [examples.NANO_ARROW]
+    push = Push.of(picture, arrows, SEGMENTER.select(picture, arrows))
+    last = Image.fromarray(generate(push, "", open_backbone("nano"), open_controlnet("nano")).as_bytes()[-1])
+    rows = np.concatenate(
+        [row.resize((300, 200), Image.Resampling.LANCZOS) for row in (with_arrows(picture, arrows), last)]
+    )
+    return Image.fromarray(np.pad(rows, ((0, 0), (50, 50), (0, 0)), constant_values=128))
 
 
 def push_of(arrows: tuple[Arrow, ...]) -> Push:
@@ -49,8 +74,11 @@ def thumbnail(name: str) -> Image.Image:
 
 
 if __name__ == "__main__":
+    nano_picture().save(examples.NANO_PICTURE, optimize=True)
     for workflow in (ROOT / "workflows").glob("*.json"):
-        thumbnail(workflow.stem).save(workflow.with_suffix(".jpg"), quality=88)
+        (nano_thumbnail() if workflow.stem == "nano" else thumbnail(workflow.stem)).save(
+            workflow.with_suffix(".jpg"), quality=88
+        )
     frames = [Image.fromarray(frame) for frame in draft(push_of((examples.ARROW,)), SEGMENTER).frames]
     with_arrows(PICTURE, [examples.ARROW]).save(
         ROOT / "docs" / "draft.webp", save_all=True, append_images=frames, duration=[900] + [62] * len(frames), loop=0

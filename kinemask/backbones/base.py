@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
 from cachetools import LRUCache
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .. import limits
@@ -25,7 +28,7 @@ class Spec:
     fps: int
     steps: int
     guidance: float
-    prompt_tokens: int
+    prompt_tokens: int  # 0 if it reads no prompt
     side_multiple: int
     frame_multiple: int  # a video has one frame more than a multiple of this
     fixed: bool  # it learned its positions, so no other size or frame count works
@@ -52,6 +55,7 @@ class Anatomy:
 
     family: str
     transformer_class: str  # in diffusers
+    vae_class: str
     patch_embedding: str
     blocks: str
     head: tuple[str, ...]  # the layers after the last block
@@ -62,7 +66,7 @@ class Conditioning:
     """All that a prediction needs besides the noisy latents and the time."""
 
     text: Tensor  # (B, tokens, channels)
-    picture: Tensor  # (1, C, T, h, w): the picture's latent as frame 0
+    picture: Tensor  # (B or 1, C, T, h, w): the picture's latent, in frame 0 at least
     positions: tuple[Tensor, Tensor] | None  # rotary tables
 
 
@@ -79,6 +83,7 @@ class Backbone(ABC):
     """A frozen image-to-video model. Opening one reads configs alone."""
 
     anatomy: ClassVar[Anatomy]
+    caveat: ClassVar[str] = ""  # said with every video
     spec: Spec
     transformer: Weights[Any]
     vae: Weights[Any]
@@ -89,15 +94,20 @@ class Backbone(ABC):
         self.dtype = dtype
         self.config = folder.config("transformer/config.json")
         self._embeddings: LRUCache[str, Tensor] = LRUCache(maxsize=16)
+
+    @cached_property
+    def tokenizer(self) -> Any:
         with required("transformers"):
             from transformers import AutoTokenizer
         try:
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder.path / "tokenizer")
+            return AutoTokenizer.from_pretrained(self.folder.path / "tokenizer")
         except Exception as error:
-            raise KineMaskError(f"Cannot load the tokenizer of {folder.name}: {first_line(error)}") from error
+            raise KineMaskError(f"Cannot load the tokenizer of {self.folder.name}: {first_line(error)}") from error
 
     def check_prompt(self, prompt: str, name: str = "prompt") -> None:
         """The stock pipelines cut a long prompt's end, which is where its collision usually is."""
+        if not self.spec.prompt_tokens:
+            return
         if len(prompt) > limits.PROMPT_CHARACTERS:
             raise KineMaskError(f"The {name} is longer than the limit of {limits.PROMPT_CHARACTERS} characters.")
         if (count := len(self.tokenizer(prompt, verbose=False).input_ids)) > self.spec.prompt_tokens:
@@ -114,6 +124,13 @@ class Backbone(ABC):
             embeddings.append(self._embeddings[prompt])
         return torch.cat(embeddings).to(runtime.device)
 
+    def condition(
+        self, picture: Tensor, prompts: Sequence[str], frames: int, generator: torch.Generator, runtime: Runtime
+    ) -> Conditioning:
+        """From a (1, 3, 1, H, W) picture in [-1, 1], and one prompt for each row of a prediction's batch."""
+        text = self.embed(prompts, runtime)
+        return self.conditioning(self.encode(picture, generator, runtime), text, frames)
+
     def blocks(self, transformer: nn.Module) -> list[nn.Module]:
         return list(transformer.get_submodule(self.anatomy.blocks).children())
 
@@ -129,10 +146,12 @@ class Backbone(ABC):
         """Latents to pixels in [-1, 1]."""
 
     @abstractmethod
-    def condition(
-        self, picture: Tensor, prompts: Sequence[str], frames: int, generator: torch.Generator, runtime: Runtime
-    ) -> Conditioning:
-        """From a (1, 3, 1, H, W) picture in [-1, 1], and one prompt for each row of a prediction's batch."""
+    def conditioning(self, picture: Tensor, text: Tensor, frames: int) -> Conditioning:
+        """From the (B, C, 1, h, w) latents of pictures, and the embeddings of prompts."""
+
+    @abstractmethod
+    def noised(self, clean: Tensor, noise: Tensor, levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For training, at noise levels from 0 to 1: the noisy latents, their timesteps, and what to predict."""
 
     @abstractmethod
     def noise(self, conditioning: Conditioning, generator: torch.Generator) -> Tensor:
@@ -148,3 +167,8 @@ class Backbone(ABC):
     @abstractmethod
     def output(self, prediction: Tensor) -> Tensor:
         """The transformer's output as (B, C, T, H, W)."""
+
+
+def as_pixels(frames: NDArray[np.uint8]) -> Tensor:
+    """(T, H, W, 3) bytes to (1, 3, T, H, W) in [-1, 1]."""
+    return torch.from_numpy(frames).permute(3, 0, 1, 2)[None] / 255 * 2 - 1

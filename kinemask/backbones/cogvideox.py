@@ -1,7 +1,7 @@
 """CogVideoX image-to-video, the paper's backbone. Inside it, tensors are (B, T, C, H, W)."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ class CogVideoX(Backbone):
     anatomy = Anatomy(
         family="cogvideox",
         transformer_class="CogVideoXTransformer3DModel",
+        vae_class="AutoencoderKLCogVideoX",
         patch_embedding="patch_embed",
         blocks="transformer_blocks",
         head=("norm_final", "norm_out", "proj_out"),
@@ -34,15 +35,18 @@ class CogVideoX(Backbone):
     def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
         diffusers = _diffusers()
         super().__init__(folder, dtype)
-        from transformers import T5EncoderModel
-
         self._vae_config = folder.config("vae/config.json")
         self._scheduler_config = folder.config("scheduler/scheduler_config.json")
         self._check_supported()
         self.spec = self._spec()
         self.transformer = Weights(partial(folder.load, diffusers.CogVideoXTransformer3DModel, "transformer", dtype))
-        self.vae = Weights(partial(folder.load, diffusers.AutoencoderKLCogVideoX, "vae", dtype))
-        self.text_encoder = Weights(partial(folder.load, T5EncoderModel, "text_encoder", dtype))
+        self.vae, self.text_encoder = self._codecs()
+
+    def _codecs(self) -> tuple[Weights[Any], Weights[Any]]:
+        with required("transformers"):
+            from transformers import T5EncoderModel
+        vae = Weights(partial(self.folder.load, _diffusers().AutoencoderKLCogVideoX, "vae", self.dtype))
+        return vae, Weights(partial(self.folder.load, T5EncoderModel, "text_encoder", self.dtype))
 
     def _check_supported(self) -> None:
         name = self.folder.name
@@ -54,7 +58,7 @@ class CogVideoX(Backbone):
             raise KineMaskError(f"{name} names the scheduler {scheduler}, not {' or '.join(SCHEDULERS)}.")
 
     def _spec(self) -> Spec:
-        config, scale = self.config, 2 ** (len(self._vae_config["block_out_channels"]) - 1)
+        config, scale = self.config, 8
         return Spec(
             size=(config["sample_width"] * scale, config["sample_height"] * scale),
             frames=config["sample_frames"],
@@ -85,13 +89,27 @@ class CogVideoX(Backbone):
         pixels: Tensor = vae.decode(1 / vae.config.scaling_factor * latents).sample
         return pixels
 
-    def condition(
-        self, picture: Tensor, prompts: Sequence[str], frames: int, generator: torch.Generator, runtime: Runtime
-    ) -> Conditioning:
-        text = self.embed(prompts, runtime)
-        later_frames = (frames - 1) // self.config["temporal_compression_ratio"]
-        latent = torch.nn.functional.pad(self.encode(picture, generator, runtime), (0, 0, 0, 0, 0, later_frames))
+    def conditioning(self, picture: Tensor, text: Tensor, frames: int) -> Conditioning:
+        latent = self._through_time(picture, (frames - 1) // self.config["temporal_compression_ratio"] + 1)
         return Conditioning(text, latent, self._rotary(latent))
+
+    def _through_time(self, picture: Tensor, latent_frames: int) -> Tensor:
+        return torch.nn.functional.pad(picture, (0, 0, 0, 0, 0, latent_frames - 1))
+
+    def noised(self, clean: Tensor, noise: Tensor, levels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        t = (levels.cpu() * len(self._signal)).long().clamp(max=len(self._signal) - 1)
+        signal = self._signal[t].to(clean.device).view(-1, 1, 1, 1, 1)
+        kept, added = signal.sqrt(), (1 - signal).sqrt()
+        return kept * clean + added * noise, t, kept * noise - added * clean
+
+    @cached_property
+    def _signal(self) -> Tensor:
+        """The share of a latent's variance that is left at each timestep."""
+        alphas: Tensor = self._scheduler().alphas_cumprod.float()
+        return alphas
+
+    def _scheduler(self) -> Any:
+        return getattr(_diffusers(), self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
 
     def _rotary(self, latent: Tensor) -> tuple[Tensor, Tensor] | None:
         config, patch = self.config, self.config["patch_size"]
@@ -110,8 +128,7 @@ class CogVideoX(Backbone):
         return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device).transpose(1, 2)
 
     def solver(self, steps: int, generator: torch.Generator) -> "_Solver":
-        scheduler = getattr(_diffusers(), self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
-        return _Solver(scheduler, steps, generator)
+        return _Solver(self._scheduler(), steps, generator)
 
     def inputs(self, noisy: Tensor, t: Tensor, conditioning: Conditioning) -> dict[str, Any]:
         picture = conditioning.picture.expand(len(noisy), -1, -1, -1, -1)

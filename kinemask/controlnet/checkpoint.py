@@ -83,6 +83,7 @@ def save_controlnet(
 
 def open_controlnet(path: Path | str, signal: str | None = None) -> Checkpoint:
     """`signal` is needed for a file without our metadata: shapes do not say what it was trained on."""
+    path = catalog.NANO_FOLDER / "nano_controlnet.safetensors" if path == catalog.NANO else path
     path = Path(path) / FOLDER_FILE if Path(path).is_dir() else Path(path)
     tensors, metadata = read_checkpoint(path)
     try:

@@ -21,14 +21,15 @@ def move(things: Sequence[Thing], frames: int) -> NDArray[np.float64]:
     feet = [on_floor(thing.foot) for thing in things]
     bodies = [
         physics.Body(
+            shape="cylinder",
+            half_size=(radius / metre, radius / metre, max(thing.height / math.cos(PITCH) / metre / 2, 0.005)),
             position=(foot[0] / metre, foot[1] / metre),
-            radius=max(radius / metre, 0.001),
-            height=max(thing.height / math.cos(PITCH) / metre, 0.01),
             velocity=_launch(thing, metre),
         )
         for thing, foot, radius in zip(things, feet, _clear_radii(things, feet), strict=True)
     ]
-    offsets = physics.simulate(bodies, frames, FRAME_SECONDS)
+    positions = physics.simulate(bodies, frames, FRAME_SECONDS).positions
+    offsets = positions - positions[0]
     offsets[..., 2] = np.maximum(offsets[..., 2] - AT_REST, 0)
     return offsets * metre
 
@@ -46,4 +47,4 @@ def _clear_radii(things: Sequence[Thing], feet: Sequence[NDArray[np.float64]]) -
     for a, b in itertools.combinations(range(len(things)), 2):
         shrink = min(1.0, 0.97 * float(np.linalg.norm(feet[a] - feet[b])) / (radii[a] + radii[b] + 1e-9))
         radii[a], radii[b] = radii[a] * shrink, radii[b] * shrink
-    return radii
+    return [max(radius, 0.5) for radius in radii]

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import uuid
 from contextlib import contextmanager
 
 import numpy as np
@@ -51,7 +52,7 @@ class Canvas:
             nodes[ARROWS_NODE]["widgets_values"] = [json.dumps({"version": 1, "arrows": arrows})]
         if picture:
             nodes[1]["widgets_values"][0] = picture
-        self.page.evaluate("graph => app.loadGraphData(graph)", graph)
+        self.page.evaluate("([graph, tab]) => app.loadGraphData(graph, true, true, tab)", [graph, uuid.uuid4().hex[:6]])
         self.settle()
 
     def settle(self):

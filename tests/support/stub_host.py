@@ -93,7 +93,8 @@ def _application(folder):
 @contextmanager
 def stub_host(base):
     (base / "input").mkdir(exist_ok=True)
-    shutil.copy(examples.PICTURE, base / "input")
+    for picture in (examples.PICTURE, examples.NANO_PICTURE):
+        shutil.copy(picture, base / "input")
     loop, port = asyncio.new_event_loop(), free_port()
     runner = web.AppRunner(_application(base / "input"), shutdown_timeout=1)
     threading.Thread(target=loop.run_forever, daemon=True).start()

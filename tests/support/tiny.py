@@ -33,6 +33,15 @@ TRANSFORMER = {
     "use_rotary_positional_embeddings": True,
     "use_learned_positional_embeddings": True,
 }
+TRUE_SIZE = {
+    "num_attention_heads": 48,
+    "attention_head_dim": 64,
+    "num_layers": 42,
+    "time_embed_dim": 512,
+    "sample_width": 90,
+    "sample_height": 60,
+    "sample_frames": 49,
+}
 SCHEDULER = {
     "clip_sample": False,
     "prediction_type": "v_prediction",

@@ -1,50 +1,22 @@
-"""The `kinemask` command. Each command checks its input first, and imports the heavy libraries only then."""
+"""The commands that turn a picture and an arrow into a mask or a video."""
 
-import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import numpy as np
 from PIL import Image
 
-from . import __version__, catalog, examples
-from .arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
-from .errors import KineMaskError
-from .files import check_output, replacing
-from .picture import read_picture
-from .push import Push
-from .video import draft_size
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
-
-PATH = click.Path(path_type=Path)
-
-
-def main() -> None:
-    # Our bars and errors speak for these libraries.
-    for library in ("TRANSFORMERS", "DIFFUSERS", "HF_HUB"):
-        os.environ.setdefault(f"{library}_VERBOSITY", "error")
-    os.environ.setdefault("TQDM_DISABLE", "1")
-    try:
-        commands(prog_name="kinemask", standalone_mode=False)
-    except click.exceptions.NoArgsIsHelpError as error:
-        click.echo(error.format_message())
-    except (click.ClickException, KineMaskError) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        sys.exit(f"Error: {' '.join(message.splitlines())}")
-    except click.Abort:
-        sys.exit(130)
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.version_option(__version__)
-def commands() -> None:
-    """Push an object in a picture, and get a video of what follows."""
+from .. import catalog, examples
+from ..arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
+from ..errors import KineMaskError
+from ..files import check_output, replacing
+from ..picture import read_picture
+from ..push import Push
+from ..video import draft_size
+from .base import PATH, commands, terminal
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> Size | None:
@@ -79,32 +51,30 @@ def _read(
     return image, arrows
 
 
-def _terminal() -> "Runtime":
-    from .terminal import Terminal
-
-    terminal = Terminal()
-    click.get_current_context().call_on_close(terminal.close)
-    return terminal
-
-
-def _write_draft(image: Image.Image, arrows: Sequence[Arrow], sam2: str, size: Size, frames: int, output: Path) -> None:
-    from .draft import draft
-    from .selection import Segmenter
-
-    runtime, segmenter = _terminal(), Segmenter(sam2)
-    push = Push.of(image, arrows, segmenter.select(image, arrows, runtime))
-    draft(push, segmenter, size, frames, runtime).save(output)
-
-
 @commands.command()
-@click.option("-o", "--output", type=PATH, default="demo", help="The folder to write draft.mp4 into.")
+@click.option("-o", "--output", type=PATH, default="demo", help="The folder for draft.mp4 and generated.mp4.")
 def demo(output: Path) -> None:
-    """Push a tin across the example picture. Needs no GPU and no key."""
-    video = output / "draft.mp4"
-    check_output(video, ".mp4")
-    image = read_picture(examples.PICTURE)
-    _write_draft(image, [examples.ARROW], catalog.SAM2_MODELS[0], image.size, catalog.DRAFT_FRAMES, video)
-    click.echo(video)
+    """Draft a push on the example picture, and generate one in nano's toy world. Needs no GPU and no key."""
+    drafted, generated = output / "draft.mp4", output / "generated.mp4"
+    for video in (drafted, generated):
+        check_output(video, ".mp4")
+    from ..backbones import open_backbone
+    from ..controlnet import open_controlnet
+    from ..draft import draft
+    from ..sampling import generate
+    from ..selection import Segmenter
+
+    runtime, segmenter = terminal(), Segmenter()
+
+    def push(path: Path, arrow: Arrow) -> Push:
+        picture = read_picture(path)
+        return Push.of(picture, [arrow], segmenter.select(picture, [arrow], runtime))
+
+    draft(push(examples.PICTURE, examples.ARROW), segmenter, runtime=runtime).save(drafted)
+    click.echo(drafted)
+    models = open_backbone(catalog.NANO, runtime=runtime), open_controlnet(catalog.NANO)
+    generate(push(examples.NANO_PICTURE, examples.NANO_ARROW), "", *models, runtime=runtime).save(generated)
+    click.echo(generated)
 
 
 @commands.command()
@@ -112,9 +82,9 @@ def demo(output: Path) -> None:
 def select(**options: Any) -> None:
     """Write the object under each arrow's tail, as a PNG: 0 is background, n is arrow n."""
     image, arrows = _read(".png", **options)
-    from .selection import Segmenter
+    from ..selection import Segmenter
 
-    masks = Segmenter(options["sam2"]).select(image, arrows, _terminal())
+    masks = Segmenter(options["sam2"]).select(image, arrows, terminal())
     labels = np.zeros(masks.shape[1:], np.uint8)
     for index in sorted(range(len(masks)), key=lambda index: -np.count_nonzero(masks[index])):
         labels[masks[index]] = index + 1  # smaller objects last, so that none is hidden
@@ -129,15 +99,21 @@ def select(**options: Any) -> None:
 def draft_command(size: Size | None, frames: int, **options: Any) -> None:
     """Simulate the push with cut-outs, on a CPU."""
     image, arrows = _read(".mp4", **options)
-    _write_draft(image, arrows, options["sam2"], draft_size(image.size, size, frames), frames, options["output"])
+    size = draft_size(image.size, size, frames)
+    from ..draft import draft
+    from ..selection import Segmenter
+
+    runtime, segmenter = terminal(), Segmenter(options["sam2"])
+    push = Push.of(image, arrows, segmenter.select(image, arrows, runtime))
+    draft(push, segmenter, size, frames, runtime).save(options["output"])
 
 
 @commands.command("generate")
 @_push_options
 @click.option(
-    "--backbone", required=True, metavar="NAME|DIR", help=f"A folder, or a name such as {catalog.BACKBONES[0]}."
+    "--backbone", required=True, metavar="NAME|DIR", help=f"A folder, nano, or a name such as {catalog.BACKBONES[0]}."
 )
-@click.option("--controlnet", type=PATH, help="Without one, the arrows do not steer the video.")
+@click.option("--controlnet", metavar="nano|FILE", help="Without one, the arrows do not steer the video.")
 @click.option("--signal", type=click.Choice(catalog.SIGNALS), help="What a ControlNet without metadata was trained on.")
 @click.option("--control-weight", type=float, help="By default the ControlNet's own, which is 0.5 in the paper.")
 @click.option("--prompt", help="What happens. By default a vision model predicts it, which needs OPENAI_API_KEY.")
@@ -151,7 +127,7 @@ def draft_command(size: Size | None, frames: int, **options: Any) -> None:
 @click.option("--precision", type=click.Choice(catalog.PRECISIONS), default="auto", help="Of the models' weights.")
 def generate_command(
     backbone: str,
-    controlnet: Path | None,
+    controlnet: str | None,
     signal: str | None,
     prompt: str | None,
     event_model: str,
@@ -161,19 +137,19 @@ def generate_command(
     """Let a video model decide what follows the push. This is the paper's method."""
     inputs = {name: options.pop(name) for name in ("picture", "arrow", "arrows_file", "sam2", "output")}
     image, arrows = _read(".mp4", **inputs)
-    from .backbones import open_backbone
-    from .controlnet import open_controlnet
-    from .events import predict_event
-    from .sampling import check_prompt, generate, settings_for
-    from .selection import Segmenter
+    from ..backbones import open_backbone
+    from ..controlnet import open_controlnet
+    from ..events import predict_event
+    from ..sampling import check_prompt, generate, settings_for
+    from ..selection import Segmenter
 
-    runtime, segmenter = _terminal(), Segmenter(inputs["sam2"])
+    runtime, segmenter = terminal(), Segmenter(inputs["sam2"])
     checkpoint = open_controlnet(controlnet, signal) if controlnet else None
     model = open_backbone(backbone, precision, runtime)
     settings = settings_for(model, checkpoint, **options)
-    if prompt is None:
+    if prompt is None and model.spec.prompt_tokens:
         prompt = predict_event(image, arrows, event_model, runtime)
         runtime.note(f"The predicted prompt is: {prompt}")
-    check_prompt(prompt, model)
+    check_prompt(prompt or "", model)
     push = Push.of(image, arrows, segmenter.select(image, arrows, runtime))
-    generate(push, prompt, model, checkpoint, settings, runtime).save(inputs["output"])
+    generate(push, prompt or "", model, checkpoint, settings, runtime).save(inputs["output"])

@@ -1,0 +1,27 @@
+"""What the commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from .. import __version__
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
+
+PATH = click.Path(path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+def commands() -> None:
+    """Push an object in a picture, and get a video of what follows."""
+
+
+def terminal() -> "Runtime":
+    from .terminal import Terminal
+
+    runtime = Terminal()
+    click.get_current_context().call_on_close(runtime.close)
+    return runtime

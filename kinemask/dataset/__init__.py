@@ -1,0 +1,1 @@
+"""The paper's two datasets: scenes, two renderers, and clips on disk."""

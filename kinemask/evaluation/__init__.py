@@ -1,0 +1,1 @@
+"""The paper's metrics, a few that it leaves out, and the report that holds them."""

@@ -1,0 +1,1 @@
+"""Training: cached samples, the one loop, and the run that ties stages together."""

@@ -54,7 +54,7 @@ def parse_arrows(text: str) -> tuple[Arrow, ...]:
     """Reads the editor's JSON, which holds no arrow until one is drawn."""
     document = _load(text)
     _check_keys(document, "The arrows' JSON", needed={"version", "arrows"}, optional=set())
-    if type(document["version"]) is not int or document["version"] != VERSION:
+    if document["version"] != VERSION:
         raise KineMaskError(
             f"The arrows' JSON has version {document['version']!r:.20}, and this release reads version {VERSION}."
         )

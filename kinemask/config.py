@@ -86,7 +86,7 @@ class Recipe(Record):
 
 
 class Config(Record):
-    backbone: str = catalog.BACKBONES[0]
+    backbone: Annotated[str, Field(min_length=1)] = catalog.BACKBONES[0]
     world: World = World()
     controlnet: Recipe = Recipe()
     finetune: Recipe = Recipe()  # for training the backbone itself
@@ -98,8 +98,10 @@ def load_config(source: Path | str) -> Config:
     path = BUNDLED / f"{source}.toml" if source in names else Path(source)
     if not path.is_file():
         raise KineMaskError(f"The config {source} is neither a file nor one of {', '.join(names)}.")
+    if not (text := read_text(path)).strip():
+        raise KineMaskError(f"The config {path} is empty.")
     try:
-        return validated(Config, tomllib.loads(read_text(path).strip()), path.name)
+        return validated(Config, tomllib.loads(text), path.name)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise KineMaskError(f"{path.name} is not valid TOML: {error}") from None
 

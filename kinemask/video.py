@@ -7,7 +7,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from . import catalog, limits
@@ -43,14 +43,14 @@ class Video:
             codec = stream.codec_context
             codec.thread_count = threads
             codec.height, codec.width = self.frames.shape[1:3]
-            # Players guess the colours of an untagged video from its size, and often wrongly.
-            codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU709, ColorRange.MPEG
-            codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
+            # Players guess at an untagged video, and some decoders ignore the tag and take BT.601. This suits both.
+            codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU601, ColorRange.MPEG
+            codec.color_primaries, codec.color_trc = 1, 13  # sRGB's, as H.273 numbers them
             reformatter = VideoReformatter()
             for rgb in self.as_bytes():
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
                 frame = reformatter.reformat(
-                    frame, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
+                    frame, format="yuv420p", dst_colorspace=Colorspace.ITU601, dst_color_range=ColorRange.MPEG
                 )
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())

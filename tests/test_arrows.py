@@ -30,6 +30,7 @@ def one(**changes):
 
 def test_version_1_reads_whole():
     assert parse_arrows(PLAIN) == (Arrow((0.3, 0.6), (0.45, 0.6)),)
+    assert parse_arrows(PLAIN.replace("1,", "1.0,")) == parse_arrows(PLAIN)
     full = one(lift=0.5, include=[[0.1, 0.2]], exclude=[[0, 1]], candidate=2)
     assert parse_arrows(full) == (Arrow((0.3, 0.6), (0.45, 0.6), 0.5, ((0.1, 0.2),), ((0, 1),), 2),)
 

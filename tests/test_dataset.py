@@ -140,6 +140,8 @@ def test_a_dataset_of_format_1_still_opens():
         ("[controlnet]\nsteps = -1", "controlnet.steps: Input should be greater than 0"),
         ("[world]\nspeed = [0.9, 0.2]", "world.speed: .*lower end comes first"),
         ("[world]\nsize = [97, 64]", "even numbers"),
+        (" \n", "is empty"),
+        ('backbone = ""', "backbone: String should have at least 1"),
         ("[world", "not valid TOML"),
     ],
 )

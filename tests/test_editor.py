@@ -161,6 +161,32 @@ def test_a_tab_switch_and_a_reload_bring_back_arrows_and_picture(canvas):
     assert (pixels(canvas, "tail"), len(canvas.masks())) == ([PEG], 1)
 
 
+def test_the_graph_still_zooms_and_pans_from_over_the_picture(canvas):
+    def view():
+        return canvas.page.evaluate("() => [app.canvas.ds.scale, app.canvas.ds.offset[0]]")
+
+    canvas.open(arrows=[])
+    start, (x, y), mouse = view(), canvas.on_screen(BLOCK), canvas.page.mouse
+    mouse.move(x, y)
+    mouse.down(button="middle")
+    mouse.move(x + 60, y, steps=4)
+    mouse.up(button="middle")
+    assert view()[1] > start[1] + 20
+    mouse.wheel(0, 120)
+    canvas.settle()
+    assert view()[0] < start[0]
+    assert canvas.arrows() == []
+
+
+def test_a_new_node_is_large_enough_and_says_what_it_needs(canvas):
+    canvas.page.evaluate("""async () => { await app.extensionManager.command.execute("Comfy.NewBlankWorkflow");
+        const node = LiteGraph.createNode("KineMaskArrows"); node.pos = [200, 200]; app.graph.add(node) }""")
+    canvas.page.get_by_text("Connect Load Image").wait_for()
+    box = canvas.page.locator(".kinemask-stage:visible").bounding_box()
+    scale = canvas.page.evaluate("() => app.canvas.ds.scale")
+    assert (box["width"] / scale > 350, box["height"] / scale > 180) == (True, True)
+
+
 def test_the_keyboard_alone(canvas):
     canvas.open(arrows=[])
     canvas.page.locator(".kinemask-frame:visible").focus()

@@ -31,7 +31,7 @@ TRANSFORMER = {
     "max_text_seq_length": 1,
     "use_rotary_positional_embeddings": True,
 }
-SCHEDULER = {
+SCHEDULER = {  # CogVideoX-5b's
     "clip_sample": False,
     "prediction_type": "v_prediction",
     "rescale_betas_zero_snr": True,

@@ -27,7 +27,7 @@ class ByColour:
 
     def __call__(self, video: Bytes, truth: Truth) -> Bytes:
         palette = np.vstack([texture("plain", 0)[0], truth.colours * 255]).astype(np.float32)
-        nearest = [((palette**2).sum(axis=1) - 2 * frame @ palette.T).argmin(axis=2) for frame in video]
+        nearest = [((palette**2).sum(axis=1) - frame @ (2 * palette.T)).argmin(axis=2) for frame in video]
         return np.array(nearest, np.uint8)
 
 

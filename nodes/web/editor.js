@@ -3,7 +3,7 @@
 import * as Arrows from "./arrows.js";
 import { element } from "./dom.js";
 import { listen } from "./gestures.js";
-import { pictureOf, remount, sam2Of, undoable } from "./graph.js";
+import { passNavigation, pictureOf, remount, sam2Of, undoable } from "./graph.js";
 import { alike, fetchPicture, Masks } from "./previews.js";
 import { Stage } from "./stage.js";
 import { Toolbar } from "./toolbar.js";
@@ -30,6 +30,7 @@ export class Editor {
     // The Vue renderer would start dragging the node.
     this.toolbar.root.addEventListener("pointerdown", (event) => event.stopPropagation());
     listen(this, this.stage);
+    passNavigation(this.stage.root);
     this.draw();
   }
 

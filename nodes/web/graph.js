@@ -66,6 +66,16 @@ export function undoable(change) {
   }
 }
 
+/** Lets the wheel and the middle button move the graph from over a panel, as the Vue renderer does by itself. */
+export function passNavigation(root) {
+  const pass = (event) => {
+    if (root.closest("[data-node-id]") || (event.type !== "wheel" && event.button !== 1)) return;
+    event.preventDefault();
+    app.canvas.canvas.dispatchEvent(new event.constructor(event.type, event));
+  };
+  for (const type of ["wheel", "pointerdown"]) root.addEventListener(type, pass, { passive: false });
+}
+
 /** After an undo the Vue renderer keeps showing the element of the node that was replaced. */
 export function remount(node, root) {
   if (root.isConnected) return;

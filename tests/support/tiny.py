@@ -15,6 +15,7 @@ from diffusers import (
 from transformers import T5Config, T5EncoderModel, T5Tokenizer
 
 from kinemask.backbones import open_backbone
+from kinemask.backbones.nano import SCHEDULER
 from kinemask.controlnet import ControlNet, save_controlnet
 
 SIZE, FRAMES = (96, 64), 9
@@ -41,13 +42,6 @@ TRUE_SIZE = {
     "sample_width": 90,
     "sample_height": 60,
     "sample_frames": 49,
-}
-SCHEDULER = {
-    "clip_sample": False,
-    "prediction_type": "v_prediction",
-    "rescale_betas_zero_snr": True,
-    "snr_shift_scale": 1.0,
-    "timestep_spacing": "trailing",
 }
 
 

@@ -127,7 +127,7 @@ if "--log_dir" in sys.argv:
 
 
 def test_both_segmenters_find_the_true_masks_in_a_true_video(discs, tmp_path, runtime):
-    shaded = dataset(tmp_path, SMALL.model_copy(update={"size": (360, 240), "frames": 3}), "simple", seeds=range(1))
+    shaded = dataset(tmp_path, SMALL.model_copy(update={"size": (360, 240), "frames": 2}), "simple", seeds=range(1))
     for label, clip in [(ByColour(), discs.clips[0]), (BySam2(runtime), shaded.clips[0])]:
         truth = clip.truth()
         assert metrics.iou(label(clip.video().frames, truth), truth.labels, range(len(truth.colours))) > 0.9

@@ -55,6 +55,10 @@ class _Distances:
                     raise
                 self.not_computed[name] = str(error)
 
+    def add(self, generated: Bytes, true: Bytes) -> None:
+        for distance in self.live.values():
+            distance.add(generated, true)
+
     def report(self) -> dict[str, Any]:
         values: dict[str, Any] = {"fvd": None, "fvmd": None}
         for name, distance in self.live.items():
@@ -87,25 +91,23 @@ def evaluate_dataset(
         distances = _Distances(dataset, options, Path(scratch), runtime)
         for index, (clip, caption) in enumerate(zip(dataset.clips, dataset.captions(), strict=True)):
             true, truth = clip.video().as_bytes(), clip.truth()
-            control, seeded = (
-                truth.velocity_mask() if options.masks == "all" else None,
-                replace(settings, seed=options.seed + index),
-            )
+            push, seeded = truth.push(true[0]), replace(settings, seed=options.seed + index)
+            control = truth.velocity_mask() if options.masks == "all" else None
             start = time.perf_counter()
-            video = generate(truth.push(true[0]), caption, backbone, controlnet, seeded, runtime, control).as_bytes()
+            video = generate(push, caption, backbone, controlnet, seeded, runtime, control).as_bytes()
             seconds += time.perf_counter() - start
-            scores.append({"seed": clip.seed} | metrics.score(video, label(video, truth), true, truth))
+            scores.append(metrics.score(video, label(video, truth), true, truth))
             frozen.append(metrics.score(_frozen(true), _frozen(truth.labels), true, truth))
-            shown += [np.concatenate([true, video], axis=2)] * (index < SHOWN_CLIPS)
-            for distance in distances.live.values():
-                distance.add(video, true)
+            distances.add(video, true)
+            if index < SHOWN_CLIPS:
+                shown.append(np.concatenate([true, video], axis=2))
             runtime.report("Evaluating", index + 1, len(dataset.clips))
-        report = _means(scores, frozen[0]) | {"sampling_seconds": seconds} | distances.report()
+        report = _means(scores) | {"sampling_seconds": seconds} | distances.report()
     for name, reason in distances.not_computed.items():
         runtime.note(f"{name.upper()} is not computed. {reason}")
     report |= {
         "segmenter": label.name,
-        "frozen_picture": _means(frozen, frozen[0]),
+        "frozen_picture": _means(frozen),
         "dataset": {"kind": dataset.manifest.kind, "split": dataset.manifest.split, "clips": len(scores)},
         "backbone": Path(backbone.folder.name).name,
         "controlnet": controlnet and controlnet.name,
@@ -115,7 +117,7 @@ def evaluate_dataset(
             "guidance": settings.guidance,
             "seed": options.seed,
         },
-        "clips": scores,
+        "clips": {clip.seed: score for clip, score in zip(dataset.clips, scores, strict=True)},
     }
     return report, Video(np.concatenate(shown, axis=1), world.fps)
 
@@ -130,5 +132,5 @@ def _frozen(frames: Bytes) -> Bytes:
     return np.broadcast_to(frames[0], frames.shape)
 
 
-def _means(scores: list[dict[str, Any]], names: dict[str, Any]) -> dict[str, Any]:
-    return {name: metrics.mean(score[name] for score in scores) for name in names}
+def _means(scores: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: metrics.mean(score[name] for score in scores) for name in scores[0]}

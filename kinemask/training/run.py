@@ -1,8 +1,7 @@
-"""A training run's folder: its checks, its stages, its curves and sample videos, and its results."""
+"""A training run's folder: what may be trained in it, and in which order."""
 
 import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,19 +10,18 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
-from torch.utils.tensorboard import SummaryWriter
 
 from ..backbones import Backbone, as_pixels, open_backbone
 from ..backbones.nano import create_nano
 from ..config import Recipe, first_difference
-from ..controlnet import ControlNet, open_controlnet, save_controlnet
+from ..controlnet import open_controlnet
 from ..dataset.clips import Dataset
 from ..errors import KineMaskError
 from ..files import read_json, write_text
-from ..runtime import Runtime, Weights
-from ..sampling import generate, settings_for
-from .loop import Objective, fit, micro_batch
-from .samples import BACKBONE_STAGE, Entry, Samples, entries_of, fill_cache
+from ..runtime import Runtime
+from .loop import micro_batch
+from .samples import BACKBONE_STAGE, Entry, entries_of, fill_cache
+from .stage import Stage
 
 NEW = "new"
 CODEC_CLIPS = 300
@@ -66,7 +64,9 @@ def train_run(run: Run, runtime: Runtime) -> Path | None:
         if not run.result(stage).exists():
             fill_cache(entries, slice(accelerator.process_index, None, accelerator.num_processes), backbone, runtime)
             accelerator.wait_for_everyone()
-            _train_stage(run, stage, start, backbone, entries, accelerator, runtime)
+            Stage(stage, run.work(stage), backbone, entries, run.recipe, runtime).train(
+                start, run.result(stage), accelerator
+            )
             accelerator.wait_for_everyone()
             accelerator.free_memory()
     accelerator.end_training()
@@ -141,86 +141,3 @@ def _claim(run: Run, stage: int, settings: dict[str, Any]) -> None:
             raise KineMaskError(f"{run.folder} holds another run ({difference}). Choose another folder.")
     else:
         write_text(record, json.dumps(settings, indent=2))
-
-
-def _train_stage(
-    run: Run,
-    stage: int,
-    start: Path | None,
-    backbone: Backbone,
-    entries: list[Entry],
-    accelerator: Accelerator,
-    runtime: Runtime,
-) -> None:
-    recipe, world, work = run.recipe, run.datasets[0].manifest.world, run.work(stage)
-    backbone.embed(["", entries[0].caption], runtime)  # the sample videos' prompts, before the text encoder leaves
-    transformer = backbone.transformer.on_device(runtime)
-    controlnet = None if stage == BACKBONE_STAGE else _controlnet(start, backbone, recipe, runtime)
-    curves = SummaryWriter(str(work / "curves")) if accelerator.is_main_process else None
-
-    def save(path: Path) -> None:
-        if controlnet:
-            save_controlnet(controlnet, path, Path(backbone.folder.name).name, stage, recipe.control_weight)
-
-    def after_step(step: int, values: dict[str, float]) -> None:
-        assert curves, "only the main process is told of steps"
-        for name, value in values.items():
-            curves.add_scalar(name, value, step)
-        runtime.report(f"Training stage {stage}" if stage else "Training the backbone", step, recipe.steps)
-        if step % recipe.sample_every == 0 or step == recipe.steps:
-            save(work / "latest.safetensors")
-            _sample(
-                entries[0],
-                backbone,
-                work / "latest.safetensors" if controlnet else None,
-                stage,
-                work / f"sample_{step:06d}.mp4",
-                runtime,
-            )
-
-    objective = Objective(backbone, transformer, controlnet, recipe, world.frames)
-    try:
-        fit(objective, Samples(entries, recipe, stage), recipe, work / "state.pt", accelerator, after_step)
-    finally:
-        if curves:
-            curves.close()
-    if accelerator.is_main_process:
-        save(run.result(stage)) if controlnet else _save_backbone(backbone, transformer, work, run.result(stage))
-
-
-def _controlnet(start: Path | None, backbone: Backbone, recipe: Recipe, runtime: Runtime) -> ControlNet:
-    torch.manual_seed(recipe.seed)
-    if start:
-        return open_controlnet(start, "velocity-mask").weights(torch.float32).module(runtime)
-    return ControlNet.from_backbone(backbone, recipe.layers, runtime)
-
-
-class _Beside(Runtime):
-    """Makes a video beside a training run, whose models must stay where they are."""
-
-    def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
-        for model in models:
-            model.module(self).to(self.device)
-
-    def note(self, text: str) -> None:
-        pass
-
-
-def _sample(
-    entry: Entry, backbone: Backbone, controlnet: Path | None, stage: int, path: Path, runtime: Runtime
-) -> None:
-    """From the saved file, through the sampler that users run, so a sample shows what they would get."""
-    truth, checkpoint = entry.clip.truth(), open_controlnet(controlnet) if controlnet else None
-    frames, height, width = truth.labels.shape
-    settings = settings_for(backbone, checkpoint, size=(width, height), frames=frames)
-    push, control = truth.push(entry.clip.video().as_bytes()[0]), truth.velocity_mask(None if stage == 1 else 1)
-    generate(push, entry.caption, backbone, checkpoint, settings, _Beside(runtime.device), control).save(path)
-    backbone.vae.module(runtime).to("cpu")
-
-
-def _save_backbone(backbone: Backbone, transformer: Any, work: Path, result: Path) -> None:
-    draft = work / "unfinished"
-    shutil.copytree(backbone.folder.path, draft, ignore=shutil.ignore_patterns("transformer", ".*"), dirs_exist_ok=True)
-    transformer.register_to_config(_name_or_path="")
-    transformer.save_pretrained(draft / "transformer")
-    draft.rename(result)

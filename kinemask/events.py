@@ -39,7 +39,7 @@ def predict_event(
     picture: Image.Image, arrows: Sequence[Arrow], model: str = catalog.EVENT_MODEL, runtime: Runtime | None = None
 ) -> str:
     pushes = " ".join(_describe(arrow, index, picture) for index, arrow in enumerate(arrows))
-    return ask(INSTRUCTION.format(pushes=pushes), [with_arrows(picture, arrows)], model, runtime or Runtime())
+    return ask(INSTRUCTION.format(pushes=pushes), with_arrows(picture, arrows), model, runtime or Runtime())
 
 
 def direction_of(right: float, towards: float) -> str:
@@ -67,14 +67,14 @@ def credentials() -> tuple[str, str | None]:
     return key, endpoint or None
 
 
-def ask(question: str, pictures: Sequence[Image.Image], model: str, runtime: Runtime) -> str:
+def ask(question: str, picture: Image.Image, model: str, runtime: Runtime) -> str:
     """Sends only what every compatible server takes. Reasoning models refuse a temperature or a token cap."""
     key, endpoint = credentials()
     if not model.strip():
         raise KineMaskError(f"Name the model that predicts the event, such as {catalog.EVENT_MODEL}.")
     with required("openai"):
         import openai
-    content: list[Any] = [{"type": "image_url", "image_url": {"url": _data_url(picture)}} for picture in pictures]
+    content: list[Any] = [{"type": "image_url", "image_url": {"url": _data_url(picture)}}]
     content.append({"type": "text", "text": question})
     try:
         client = openai.OpenAI(

@@ -177,8 +177,6 @@ def test_captions_are_kept_unless_overwritten_and_a_partial_set_is_refused(few, 
     openai_server.reply = completion("<think>hm</think>A disc slides.")
     assert write_captions(few.clips, "model", "tarsier", False, 2, runtime) == 3
     assert few.captions() == ["Mine."] + ["A disc slides."] * 3
-    assert [part["type"] for part in openai_server.requests[0]["messages"][0]["content"]] == ["image_url"] * 5 + [
-        "text"
-    ]
+    assert [part["type"] for part in openai_server.requests[0]["messages"][0]["content"]] == ["image_url", "text"]
     write_captions(few.clips, "fixed", "", True, 1, runtime)
     assert few.captions() == [FIXED_CAPTION] * 4

@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 from dataclasses import replace
 
@@ -112,7 +113,9 @@ def test_fvd_compares_the_networks_features_and_refuses_another_network(tmp_path
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a script with a #! line")
 def test_fvmd_hands_both_sets_to_the_authors_package(tmp_path):
-    (python := tmp_path / "python").write_text(f"""#!{sys.executable}
+    python, script = tmp_path / "python", tmp_path / "stand_in.py"
+    python.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(script)])} "$@"')
+    script.write_text("""
 import sys, numpy
 if "--log_dir" in sys.argv:
     folder, generated, true = sys.argv[-3], *map(numpy.load, sys.argv[-2:])

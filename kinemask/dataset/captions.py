@@ -14,11 +14,11 @@ from ..runtime import Runtime
 from .clips import FIXED_CAPTION, Clip, Truth
 
 HUE_NAMES = ("red", "orange", "yellow", "lime", "green", "mint", "cyan", "azure", "blue", "violet", "magenta", "pink")
-SHOWN = (0, 0.06, 0.15, 0.3, 1)  # shares of the clip: most of its motion is early
+SHOWN = (0, 0.05, 0.1), (0.17, 0.3, 1)  # shares of the clip: most of its motion is early
 TOLD_COLLISIONS = 4
 QUESTION = (
-    "These are frames of one video, in order. Describe its events: which object moves and which way, what it "
-    "hits, and the consequences. Answer with the caption alone, in the present tense, in at most 60 words."
+    "These are six frames of one video, in reading order. Describe its events: which object moves and which way, "
+    "what it hits, and the consequences. Answer with the caption alone, in the present tense, in at most 60 words."
 )
 
 
@@ -44,9 +44,10 @@ def write_captions(
 
 
 def from_model(clip: Clip, model: str, runtime: Runtime) -> str:
+    """The frames go as one sheet: many servers take one picture a request, and each picture costs its own tiles."""
     frames = clip.video().as_bytes()
-    shown = sorted({round(share * (len(frames) - 1)) for share in SHOWN})
-    return ask(QUESTION, [shrunk(Image.fromarray(frames[index]), 512) for index in shown], model, runtime)
+    sheet = np.vstack([np.hstack([frames[round(share * (len(frames) - 1))] for share in row]) for row in SHOWN])
+    return ask(QUESTION, shrunk(Image.fromarray(sheet), 1536), model, runtime)
 
 
 def from_contacts(truth: Truth) -> str:

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from . import limits
 from .arrows import Size
-from .backbones import Backbone, Conditioning, as_pixels
+from .backbones import Backbone, Conditioning, Solver, as_pixels
 from .controlnet import Checkpoint, Control, predict
 from .controlnet.network import width_of
 from .controlnet.signals import DRAWERS
 from .errors import KineMaskError
+from .guided import Guide, Hold, guided_steps, latent_masks
 from .push import Push
 from .runtime import Runtime
 from .velocity import Field
@@ -87,25 +88,35 @@ def generate(
     settings: Settings | None = None,
     runtime: Runtime | None = None,
     control: Field | None = None,
+    guide: Guide | None = None,
 ) -> Video:
-    """`control` is a whole control video at the settings' size, in place of the one drawn from the push."""
+    """`control` is a whole control video at the settings' size, in place of the one drawn from the push.
+
+    With a `guide`, the video follows that animation's motion.
+    """
     runtime = runtime or Runtime()
     settings = settings or settings_for(backbone, controlnet)
     check_prompt(prompt, backbone)
+    if guide:
+        guide.check(settings.size, settings.frames)
     push = push.fitted(push.fit_for(settings.size))
-    _announce(backbone, controlnet, settings, runtime)
-    signal = None
+    _announce(backbone, controlnet, settings, guide is not None, runtime)
+    signal = scheduler = None
     if controlnet and settings.control_weight:
         controlnet.check(backbone)
         control = DRAWERS[controlnet.encoding](push, settings.frames) if control is None else control
-        signal = controlnet, torch.from_numpy(control)[None]
+        signal, scheduler = (controlnet, torch.from_numpy(control)[None]), controlnet.scheduler
 
     generator = torch.Generator().manual_seed(settings.seed)  # on the CPU: one seed, one noise, on any device
     picture = as_pixels(np.array(push.picture)[None])
     prompts = [settings.negative_prompt, prompt] if settings.guidance > 1 else [prompt]
     conditioning = backbone.condition(picture, prompts, settings.frames, generator, runtime)
-    preview = partial(_preview, picture, conditioning)
-    latents = _denoise(backbone, conditioning, signal, settings, generator, preview, runtime)
+    solver = backbone.solver(settings.steps, conditioning, generator, scheduler)
+    noise = backbone.noise(conditioning, generator)
+    hold = _hold(guide, backbone, solver, noise, generator, runtime) if guide else None
+    steering = _bring_models(backbone, conditioning, signal, settings.control_weight, runtime)
+    model = partial(_predict, backbone, conditioning, steering, settings.guidance, runtime)
+    latents = _denoise(model, solver, noise, hold, partial(_preview, picture, conditioning), backbone.dtype, runtime)
     return Video(_decode(backbone, latents, runtime).numpy(), backbone.spec.fps)
 
 
@@ -115,40 +126,70 @@ def check_prompt(prompt: str, backbone: Backbone) -> None:
     backbone.check_prompt(prompt)
 
 
-def _announce(backbone: Backbone, controlnet: Checkpoint | None, settings: Settings, runtime: Runtime) -> None:
+def _announce(
+    backbone: Backbone, controlnet: Checkpoint | None, settings: Settings, guided: bool, runtime: Runtime
+) -> None:
     if backbone.caveat:
         runtime.note(backbone.caveat)
-    if not controlnet or not settings.control_weight:
+    if controlnet and settings.control_weight:
+        if not math.isclose(settings.control_weight, controlnet.control_weight):
+            runtime.note(f"{controlnet.name} was trained at control weight {controlnet.control_weight:g}.")
+    elif not guided:
         cause = "The control weight is 0" if controlnet else "There is no ControlNet"
         runtime.note(f"{cause}, so the arrows do not steer this video.")
-    elif not math.isclose(settings.control_weight, controlnet.control_weight):
-        runtime.note(f"{controlnet.name} was trained at control weight {controlnet.control_weight:g}.")
+
+
+def _hold(
+    guide: Guide, backbone: Backbone, solver: Solver, noise: Tensor, generator: torch.Generator, runtime: Runtime
+) -> Hold:
+    steps = guided_steps(solver.levels, *backbone.spec.guided_levels)
+    if not steps:
+        runtime.note(
+            f"A schedule of {len(solver.timesteps)} step(s) leaves no guided step, so nothing holds the objects to "
+            "the guide's motion. Use more steps."
+        )
+    encode = partial(backbone.encode, as_pixels(guide.frames), generator, runtime)
+    clean = _through_vae("Encoding the guide", encode, backbone, runtime)
+    return Hold(solver, steps, clean, latent_masks(guide.masks, clean), noise)
 
 
 def _denoise(
-    backbone: Backbone,
-    conditioning: Conditioning,
-    signal: tuple[Checkpoint, Tensor] | None,
-    settings: Settings,
-    generator: torch.Generator,
+    model: Callable[[Tensor, Tensor], Tensor],
+    solver: Solver,
+    noise: Tensor,
+    hold: Hold | None,
     preview: Callable[[Tensor], Image.Image],
+    dtype: torch.dtype,
     runtime: Runtime,
 ) -> Tensor:
-    control = _bring_models(backbone, conditioning, signal, settings.control_weight, runtime)
-    transformer = backbone.transformer.module(runtime)
-    latents = backbone.noise(conditioning, generator)
-    solver = backbone.solver(settings.steps, generator)
-    runtime.report("Sampling", 0, len(solver.timesteps))
-    for index, t in enumerate(solver.timesteps):
-        noisy = latents.expand(len(conditioning.text), -1, -1, -1, -1)
-        prediction = predict(backbone, transformer, noisy, t, conditioning, control).float()
-        if len(prediction) == 2:
-            negative, positive = prediction.chunk(2)
-            prediction = negative + settings.guidance * (positive - negative)
-        latents, clean = solver.step(prediction, index, latents)
-        _check_finite(latents, f"Step {index + 1}", backbone)
-        runtime.report("Sampling", index + 1, len(solver.timesteps), partial(preview, clean))
+    first, latents = (hold.steps.start, hold.start()) if hold else (0, noise)
+    steps = range(first, len(solver.timesteps))
+    runtime.report("Sampling", 0, len(steps))
+    for done, index in enumerate(steps, 1):
+        latents, clean = solver.step(model(latents, solver.timesteps[index]), index, latents)
+        _check_finite(latents, f"Step {done}", dtype)
+        if hold:
+            latents = hold.after(index, latents)
+        runtime.report("Sampling", done, len(steps), partial(preview, clean))
     return latents
+
+
+def _predict(
+    backbone: Backbone,
+    conditioning: Conditioning,
+    control: Control | None,
+    guidance: float,
+    runtime: Runtime,
+    latents: Tensor,
+    t: Tensor,
+) -> Tensor:
+    """With classifier-free guidance, if there is a negative prompt's row."""
+    noisy = latents.to(backbone.dtype).expand(len(conditioning.text), -1, -1, -1, -1)
+    prediction = predict(backbone, backbone.transformer.module(runtime), noisy, t, conditioning, control).float()
+    if len(prediction) == 1:
+        return prediction
+    negative, positive = prediction.chunk(2)
+    return negative + guidance * (positive - negative)
 
 
 def _bring_models(
@@ -172,27 +213,32 @@ def _bring_models(
 
 def _decode(backbone: Backbone, latents: Tensor, runtime: Runtime) -> Tensor:
     """(T, H, W, 3) from 0 to 1, on the CPU."""
-    runtime.report("Decoding", 0, 1)
-    try:
-        pixels = backbone.decode(latents, runtime)
-    except torch.OutOfMemoryError:
-        pixels = None  # retried outside this block, whose traceback still holds the failed attempt's tensors
-    if pixels is None:
-        runtime.note("Decoding ran out of memory, and is tried again in tiles.")
-        vae = backbone.vae.module(runtime)
-        vae.enable_tiling()
-        try:
-            pixels = backbone.decode(latents, runtime)
-        finally:
-            vae.disable_tiling()
-    _check_finite(pixels, "Decoding", backbone)
-    runtime.report("Decoding", 1, 1)
+    pixels = _through_vae("Decoding", partial(backbone.decode, latents, runtime), backbone, runtime)
     return pixels[0].permute(1, 2, 3, 0).contiguous().to("cpu", torch.float32).mul_(0.5).add_(0.5).clamp_(0, 1)
 
 
-def _check_finite(tensor: Tensor, where: str, backbone: Backbone) -> None:
+def _through_vae(stage: str, work: Callable[[], Tensor], backbone: Backbone, runtime: Runtime) -> Tensor:
+    runtime.report(stage, 0, 1)
+    try:
+        result = work()
+    except torch.OutOfMemoryError:
+        result = None  # retried outside this block, whose traceback still holds the failed attempt's tensors
+    if result is None:
+        runtime.note(f"{stage} ran out of memory, and is tried again in tiles.")
+        vae = backbone.vae.module(runtime)
+        vae.enable_tiling()
+        try:
+            result = work()
+        finally:
+            vae.disable_tiling()
+    _check_finite(result, stage, backbone.dtype)
+    runtime.report(stage, 1, 1)
+    return result
+
+
+def _check_finite(tensor: Tensor, where: str, dtype: torch.dtype) -> None:
     if not tensor.isfinite().all():
-        precision = str(backbone.dtype).removeprefix("torch.")
+        precision = str(dtype).removeprefix("torch.")
         advice = {"float16": "Set the precision to bfloat16 or float32.", "bfloat16": "Set the precision to float32."}
         fallback = "The precision is already the highest, so the weights are probably damaged."
         raise KineMaskError(f"{where} gave NaN or infinite values in {precision}. {advice.get(precision, fallback)}")

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from kinemask.sampling import generate, settings_for
 from .support import ROOT, tiny
 from .support.pictures import disc_push
 
-GOLDEN = ("thedenk", "thedenk_projected", "force_prompting")
+GOLDEN = {"thedenk": "velocity-mask", "thedenk_projected": "velocity-mask", "force_prompting": "point-force"}
 
 
 def golden(name):
@@ -41,7 +42,7 @@ def published(name, folder, form="safetensors"):
 @pytest.mark.parametrize("name", GOLDEN)
 def test_public_layouts_give_their_authors_residuals(name, form, tmp_path):
     tensors, _ = golden(name)
-    checkpoint = open_controlnet(published(name, tmp_path, form), "velocity-mask")
+    checkpoint = open_controlnet(published(name, tmp_path, form), GOLDEN[name])
     network = checkpoint.weights(torch.float32).module(Runtime())
     inputs = {
         "hidden_states": tensors["in.latents"],
@@ -113,6 +114,28 @@ def test_a_file_of_format_1_still_opens_and_runs(backbone_folder):
 def test_a_public_file_needs_its_signal_stated(tmp_path):
     with pytest.raises(KineMaskError, match="does not say what it was trained on"):
         open_controlnet(published("thedenk", tmp_path))
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_a_public_file_with_the_other_layouts_signal_is_refused(name, tmp_path):
+    [wrong] = set(GOLDEN.values()) - {GOLDEN[name]}
+    with pytest.raises(KineMaskError, match=f"goes with the signal {GOLDEN[name]}, not {wrong}"):
+        open_controlnet(published(name, tmp_path), wrong)
+
+
+def test_force_prompting_samples_with_dpm_at_weight_1_whatever_the_folder_names(backbone_folder, tmp_path):
+    dpm = shutil.copytree(backbone_folder, tmp_path / "dpm")
+    config = dpm / "scheduler" / "scheduler_config.json"
+    config.write_text(config.read_text().replace("DDIM", "DPM"))
+    checkpoint = open_controlnet(published("force_prompting", tmp_path), "point-force")
+
+    def sample(backbone, **options):
+        settings = settings_for(backbone, checkpoint, steps=3, guidance=1, **options)
+        return generate(disc_push(tiny.SIZE, (40, 32), 12, (20, 0)), tiny.PROMPT, backbone, checkpoint, settings).frames
+
+    named_ddim, named_dpm = open_backbone(backbone_folder), open_backbone(dpm)
+    np.testing.assert_array_equal(sample(named_ddim), sample(named_dpm, control_weight=1))
+    assert np.abs(sample(named_ddim, control_weight=0) - sample(named_dpm, control_weight=0)).max() > 0.01
 
 
 @pytest.mark.parametrize("change", [{"num_attention_heads": 4}, {"num_layers": 1}, {"sample_width": 16}])

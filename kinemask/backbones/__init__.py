@@ -7,12 +7,12 @@ import torch
 from .. import catalog
 from ..errors import KineMaskError
 from ..runtime import Runtime
-from .base import Anatomy, Backbone, Conditioning, as_pixels
+from .base import Anatomy, Backbone, Conditioning, Solver, as_pixels
 from .cogvideox import CogVideoX
 from .folder import ModelFolder
 from .nano import Nano
 
-__all__ = ["FAMILIES", "Anatomy", "Backbone", "Conditioning", "as_pixels", "open_backbone"]
+__all__ = ["FAMILIES", "Anatomy", "Backbone", "Conditioning", "Solver", "as_pixels", "open_backbone"]
 
 FAMILIES: dict[str, type[Backbone]] = {family.anatomy.family: family for family in (CogVideoX, Nano)}
 

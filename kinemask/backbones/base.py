@@ -32,6 +32,7 @@ class Spec:
     side_multiple: int
     frame_multiple: int  # a video has one frame more than a multiple of this
     fixed: bool  # it learned its positions, so no other size or frame count works
+    guided_levels: tuple[float, float]  # Time-to-Move's weak and strong noise levels
 
     def check(self, size: Size, frames: int) -> None:
         asked = f"{size[0]}x{size[1]}"
@@ -71,9 +72,13 @@ class Conditioning:
 
 
 class Solver(Protocol):
-    """One run of a scheduler."""
+    """One run of a scheduler. It may begin at any step, and looks back only at the steps that it took."""
 
     timesteps: Tensor
+    levels: Tensor  # noise / (signal + noise), in amplitudes, before each step and after the last
+
+    def noised(self, clean: Tensor, noise: Tensor, index: int) -> Tensor:
+        """Latents as they would be before this step."""
 
     def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
         """The latents at the next noise level, and the estimate of the clean ones."""
@@ -158,7 +163,10 @@ class Backbone(ABC):
         """The starting latents, drawn as the stock pipeline draws them."""
 
     @abstractmethod
-    def solver(self, steps: int, generator: torch.Generator) -> Solver: ...
+    def solver(
+        self, steps: int, conditioning: Conditioning, generator: torch.Generator, scheduler: str | None = None
+    ) -> Solver:
+        """`scheduler` names a diffusers class of this family's, in place of the folder's own."""
 
     @abstractmethod
     def inputs(self, noisy: Tensor, t: Tensor, conditioning: Conditioning) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from .base import Anatomy, Backbone, Conditioning, Spec
 from .folder import ModelFolder
 
 SCHEDULERS = ("CogVideoXDDIMScheduler", "CogVideoXDPMScheduler")
+GUIDED_LEVELS = 0.9594, 0.8954  # of steps 4 and 9 out of 50, which Time-to-Move's authors use on this model
 
 
 def _diffusers() -> Any:
@@ -70,6 +71,7 @@ class CogVideoX(Backbone):
             # The VAE decodes latent frames in pairs after the first; any other count comes back too long.
             frame_multiple=2 * config["temporal_compression_ratio"],
             fixed=config.get("use_learned_positional_embeddings", False),
+            guided_levels=GUIDED_LEVELS,
         )
 
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
@@ -108,8 +110,8 @@ class CogVideoX(Backbone):
         alphas: Tensor = self._scheduler().alphas_cumprod.float()
         return alphas
 
-    def _scheduler(self) -> Any:
-        return getattr(_diffusers(), self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
+    def _scheduler(self, name: str | None = None) -> Any:
+        return getattr(_diffusers(), name or self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
 
     def _rotary(self, latent: Tensor) -> tuple[Tensor, Tensor] | None:
         config, patch = self.config, self.config["patch_size"]
@@ -127,8 +129,10 @@ class CogVideoX(Backbone):
         like = conditioning.picture.transpose(1, 2)
         return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device).transpose(1, 2)
 
-    def solver(self, steps: int, generator: torch.Generator) -> "_Solver":
-        return _Solver(self._scheduler(), steps, generator)
+    def solver(
+        self, steps: int, conditioning: Conditioning, generator: torch.Generator, scheduler: str | None = None
+    ) -> "_Solver":
+        return _Solver(self._scheduler(scheduler), steps, generator)
 
     def inputs(self, noisy: Tensor, t: Tensor, conditioning: Conditioning) -> dict[str, Any]:
         picture = conditioning.picture.expand(len(noisy), -1, -1, -1, -1)
@@ -156,14 +160,20 @@ class _Solver:
     def __init__(self, scheduler: Any, steps: int, generator: torch.Generator) -> None:
         scheduler.set_timesteps(steps)
         self.timesteps: Tensor = scheduler.timesteps
+        signal = torch.cat([scheduler.alphas_cumprod[self.timesteps], torch.ones(1)])
+        self._kept, self._added = signal.sqrt(), (1 - signal).sqrt()
+        self.levels: Tensor = self._added / (self._kept + self._added)
         self._scheduler = scheduler
         self._generator = generator
         self._clean: Tensor | None = None
 
+    def noised(self, clean: Tensor, noise: Tensor, index: int) -> Tensor:
+        return float(self._kept[index]) * clean + float(self._added[index]) * noise
+
     def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
         times: tuple[Tensor | None, ...] = (self.timesteps[index],)
         if type(self._scheduler).__name__ == "CogVideoXDPMScheduler":
-            times = self._clean, *times, self.timesteps[index - 1] if index else None
+            times = self._clean, *times, None if self._clean is None else self.timesteps[index - 1]
         following, clean = self._scheduler.step(
             prediction.transpose(1, 2), *times, latents.transpose(1, 2), generator=self._generator, return_dict=False
         )

@@ -19,7 +19,6 @@ from .network import ControlNet, Layout, width_of
 VERSION = 1
 METADATA_KEY = "kinemask"
 FOLDER_FILE = "diffusion_pytorch_model.safetensors"
-_PUBLIC_WEIGHTS = {"velocity-mask": catalog.CONTROL_WEIGHT, "point-force": 1.0}
 _SHARED = ("attention_head_dim", "text_embed_dim", "patch_size", "max_text_seq_length")
 
 
@@ -34,6 +33,7 @@ class Checkpoint:
     control_weight: float
     backbone: str  # what it was trained on, for people to read
     stage: int | None = None
+    scheduler: str | None = None  # the one that its authors sample with, if it is not the backbone's own
     _loaded: dict[torch.dtype, Weights[ControlNet]] = field(default_factory=dict, repr=False)
 
     def check(self, backbone: Backbone) -> None:
@@ -124,8 +124,13 @@ def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
         raise KineMaskError(
             f"{name} does not say what it was trained on. Set the signal: {' or '.join(catalog.SIGNALS)}."
         )
+    origin = public.origin_of(tensors)
+    if signal != origin.signal:
+        raise KineMaskError(
+            f"{name} has {origin.name}'s layout, which goes with the signal {origin.signal}, not {signal}."
+        )
     layout, converted = public.convert(tensors)
-    return Checkpoint(name, layout, converted, signal, _PUBLIC_WEIGHTS[signal], "CogVideoX")
+    return Checkpoint(name, layout, converted, signal, origin.control_weight, "CogVideoX", scheduler=origin.scheduler)
 
 
 def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype) -> ControlNet:

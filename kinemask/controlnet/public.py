@@ -1,7 +1,9 @@
 """Converts the two public CogVideoX layouts, TheDenk's and Force Prompting's, to ours."""
 
 import re
+from dataclasses import dataclass
 
+from .. import catalog
 from ..checkpoints import Tensors
 from .network import Layout
 
@@ -13,6 +15,22 @@ _RENAMES = (
     (r"^(out_projectors|controlnet_zero_convs_after)", "projections"),
     (r"^(patch_embed|time_embedding|transformer_blocks)", r"trunk.\1"),
 )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whose trainer wrote a layout, and how their own code samples with it."""
+
+    name: str
+    signal: str  # the only one of ours that it can have been trained on
+    control_weight: float
+    scheduler: str | None
+
+
+def origin_of(public: Tensors) -> Origin:
+    if any(key.startswith("controlnet_zero_convs_after") for key in public):
+        return Origin("Force Prompting", "point-force", 1.0, "CogVideoXDPMScheduler")
+    return Origin("TheDenk", "velocity-mask", catalog.CONTROL_WEIGHT, None)
 
 
 def convert(public: Tensors) -> tuple[Layout, Tensors]:

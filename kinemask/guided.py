@@ -42,7 +42,8 @@ class Guide:
 def guided_steps(levels: Tensor, weak: float, strong: float) -> range:
     """The steps after which the objects are held, from a solver's noise levels. Those before them are skipped."""
     first, end = (int((levels[:-1] - level).abs().argmin()) for level in (weak, strong))
-    return range(first, end)
+    # Where one step is nearest to both levels, it is held, unless it starts from pure noise and ends far below them.
+    return range(first, max(end, first + 1) if first else end)
 
 
 def latent_masks(masks: Mask, latents: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from tqdm.asyncio import tqdm_asyncio as tqdm
 
+from . import catalog
 from .errors import KineMaskError, first_line
 from .runtime import Runtime
 
@@ -21,7 +22,11 @@ def snapshot(name: str, patterns: list[str], check: Callable[[Path], object], ru
     A whole copy in the cache is used without asking the network.
     """
     with suppress(OSError, ValueError, KineMaskError):
-        folder = Path(snapshot_download(name, allow_patterns=patterns, local_files_only=True))
+        folder = Path(
+            snapshot_download(
+                name, revision=catalog.REVISIONS.get(name), allow_patterns=patterns, local_files_only=True
+            )
+        )
         check(folder)
         return folder
     folder = _download(name, patterns, runtime)
@@ -47,7 +52,9 @@ def _download(name: str, patterns: list[str], runtime: Runtime) -> Path:
 
     def fetch() -> Path:
         try:
-            return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=Bar))
+            return Path(
+                snapshot_download(name, revision=catalog.REVISIONS.get(name), allow_patterns=patterns, tqdm_class=Bar)
+            )
         except GatedRepoError:
             raise KineMaskError(f"{name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from None
         except RepositoryNotFoundError:

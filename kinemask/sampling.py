@@ -48,19 +48,23 @@ def settings_for(
     seed: int = 0,
     control_weight: float | None = None,
     negative_prompt: str = "",
+    picture_size: Size | None = None,
 ) -> Settings:
-    """Refuses what these models cannot do, before any weights load. What is not given follows the models."""
+    """Refuses what these models cannot do, before any weights load. What is not given follows the models.
+
+    With no `size`, a portrait `picture_size` gives a portrait video if the backbone makes them.
+    """
     spec = backbone.spec
     if control_weight is None:
         control_weight = controlnet.control_weight if controlnet else 0.0
     settings = Settings(
-        size=size or spec.size,
+        size=size or spec.size_for(picture_size),
         frames=spec.frames if frames is None else frames,
         steps=spec.steps if steps is None else steps,
         guidance=spec.guidance if guidance is None else guidance,
         seed=seed,
         control_weight=control_weight,
-        negative_prompt=negative_prompt,
+        negative_prompt=negative_prompt or spec.negative_prompt,
     )
     spec.check(settings.size, settings.frames)
     check_shape(settings.size, settings.frames)
@@ -95,7 +99,7 @@ def generate(
     With a `guide`, the video follows that animation's motion.
     """
     runtime = runtime or Runtime()
-    settings = settings or settings_for(backbone, controlnet)
+    settings = settings or settings_for(backbone, controlnet, picture_size=push.picture.size)
     check_prompt(prompt, backbone)
     if guide:
         guide.check(settings.size, settings.frames)
@@ -107,6 +111,7 @@ def generate(
         control = DRAWERS[controlnet.encoding](push, settings.frames) if control is None else control
         signal, scheduler = (controlnet, torch.from_numpy(control)[None]), controlnet.scheduler
 
+    backbone.screen_prompt(prompt, runtime)
     generator = torch.Generator().manual_seed(settings.seed)  # on the CPU: one seed, one noise, on any device
     picture = as_pixels(np.array(push.picture)[None])
     prompts = [settings.negative_prompt, prompt] if settings.guidance > 1 else [prompt]
@@ -116,8 +121,9 @@ def generate(
     hold = _hold(guide, backbone, solver, noise, generator, runtime) if guide else None
     steering = _bring_models(backbone, conditioning, signal, settings.control_weight, runtime)
     model = partial(_predict, backbone, conditioning, steering, settings.guidance, runtime)
-    latents = _denoise(model, solver, noise, hold, partial(_preview, picture, conditioning), backbone.dtype, runtime)
-    return Video(_decode(backbone, latents, runtime).numpy(), backbone.spec.fps)
+    preview = partial(_preview, picture, conditioning) if backbone.previews else None
+    latents = _denoise(model, solver, noise, hold, preview, backbone.dtype, runtime)
+    return Video(backbone.screen_video(_decode(backbone, latents, runtime).numpy(), runtime), backbone.spec.fps)
 
 
 def check_prompt(prompt: str, backbone: Backbone) -> None:
@@ -134,6 +140,9 @@ def _announce(
     if controlnet and settings.control_weight:
         if not math.isclose(settings.control_weight, controlnet.control_weight):
             runtime.note(f"{controlnet.name} was trained at control weight {controlnet.control_weight:g}.")
+        if controlnet.clips and controlnet.clips != (*settings.size, settings.frames):
+            shape = "{}x{} with {} frames".format(*controlnet.clips)
+            runtime.note(f"{controlnet.name} was trained at {shape}. Set those to match its training.")
     elif not guided:
         cause = "The control weight is 0" if controlnet else "There is no ControlNet"
         runtime.note(f"{cause}, so the arrows do not steer this video.")
@@ -158,7 +167,7 @@ def _denoise(
     solver: Solver,
     noise: Tensor,
     hold: Hold | None,
-    preview: Callable[[Tensor], Image.Image],
+    preview: Callable[[Tensor], Image.Image] | None,
     dtype: torch.dtype,
     runtime: Runtime,
 ) -> Tensor:
@@ -170,7 +179,7 @@ def _denoise(
         _check_finite(latents, f"Step {done}", dtype)
         if hold:
             latents = hold.after(index, latents)
-        runtime.report("Sampling", done, len(steps), partial(preview, clean))
+        runtime.report("Sampling", done, len(steps), partial(preview, clean) if preview else None)
     return latents
 
 

@@ -6,12 +6,24 @@ registers even if a library is broken.
 
 from . import host, models
 from .editing import Arrows, EventPrompt, Select, Sweep, VelocityMask
-from .loaders import LoadBackbone, LoadControlNet, LoadSAM2
+from .loaders import LoadBackbone, LoadBackboneFiles, LoadControlNet, LoadSAM2
 from .previews import Previews
 from .rendering import Draft, Sampler
 from .routes import add_routes
 
-_NODES = (Arrows, LoadSAM2, Select, Sweep, VelocityMask, EventPrompt, LoadBackbone, LoadControlNet, Sampler, Draft)
+_NODES = (
+    Arrows,
+    LoadSAM2,
+    Select,
+    Sweep,
+    VelocityMask,
+    EventPrompt,
+    LoadBackbone,
+    LoadBackboneFiles,
+    LoadControlNet,
+    Sampler,
+    Draft,
+)
 NODE_CLASS_MAPPINGS = {f"KineMask{node.__name__}": node for node in _NODES}
 NODE_DISPLAY_NAME_MAPPINGS = {name: f"KineMask {node.TITLE}" for name, node in NODE_CLASS_MAPPINGS.items()}
 

@@ -7,6 +7,17 @@ from ..kinemask.errors import KineMaskError
 from . import host, models, wires
 
 FROM_FILE = "from the file"
+PRECISION_INPUT = (
+    list(catalog.PRECISIONS),
+    {"tooltip": "Auto is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU."},
+)
+
+
+def _found(shelf: models.Shelf, name: str | None) -> bool | str:
+    try:
+        return name is None or bool(shelf.find(str(name)))
+    except KineMaskError as error:
+        return str(error)
 
 
 class _Loader:
@@ -17,10 +28,7 @@ class _Loader:
     @classmethod
     def VALIDATE_INPUTS(cls, model: str | None = None) -> bool | str:
         """Replaces the host's check against the menu, which refuses a name saved on Windows."""
-        try:
-            return model is None or bool(cls.SHELF.find(str(model)))
-        except KineMaskError as error:
-            return str(error)
+        return _found(cls.SHELF, model)
 
     @classmethod
     def IS_CHANGED(cls, model: str | None = None, **_: Any) -> str:
@@ -52,19 +60,47 @@ class LoadBackbone(_Loader):
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
-        model = "CogVideoX (about 21 GB) downloads on first use. nano is a toy, not for photographs."
-        precision = "Auto is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU."
-        return {
-            "required": {
-                "model": (cls.SHELF.names(), {"tooltip": model}),
-                "precision": (list(catalog.PRECISIONS), {"tooltip": precision}),
-            }
-        }
+        model = "A name with an owner (21 to 34 GB) downloads on first use. nano is a toy, not for photographs."
+        return {"required": {"model": (cls.SHELF.names(), {"tooltip": model}), "precision": PRECISION_INPUT}}
 
     def run(self, model: str, precision: str) -> tuple[Any]:
         from ..kinemask.backbones import open_backbone
 
         return (open_backbone(self.SHELF.find(model), precision, host.HostRuntime()),)
+
+
+class LoadBackboneFiles:
+    TITLE = "Load Backbone Files"
+    DESCRIPTION = "The frozen video model, from the single files that ComfyUI's own loaders read. Nothing downloads."
+    CATEGORY = wires.CATEGORY
+    FUNCTION = "run"
+    RETURN_TYPES = (wires.BACKBONE,)
+    RETURN_NAMES = ("backbone",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        menus = {
+            name: (shelf.names(), {"tooltip": f"A file in models/{shelf.folder}. This node's help says which."})
+            for name, shelf in models.BACKBONE_FILES.items()
+        }
+        return {"required": menus | {"precision": PRECISION_INPUT}}
+
+    @classmethod
+    def VALIDATE_INPUTS(
+        cls, diffusion_model: str | None = None, vae: str | None = None, text_encoder: str | None = None
+    ) -> bool | str:
+        results = map(_found, models.BACKBONE_FILES.values(), (diffusion_model, vae, text_encoder))
+        return next((result for result in results if result is not True), True)
+
+    @classmethod
+    def IS_CHANGED(cls, **names: str) -> str:
+        return repr([shelf.stamp(names[name]) for name, shelf in models.BACKBONE_FILES.items() if names.get(name)])
+
+    def run(self, precision: str, **names: str) -> tuple[Any]:
+        from ..kinemask.backbones import open_backbone_files
+
+        transformer, vae, text_encoder = (shelf.find(names[name]) for name, shelf in models.BACKBONE_FILES.items())
+        return (open_backbone_files(transformer, vae, text_encoder, precision, host.HostRuntime()),)
 
 
 class LoadControlNet(_Loader):

@@ -51,6 +51,11 @@ class Shelf:
 NO_CONTROLNET = "none"
 SAM2 = Shelf("sam2", catalog.SAM2_MODELS)
 BACKBONES = Shelf("diffusers", (*catalog.BACKBONES, catalog.NANO), marker="model_index.json")
+BACKBONE_FILES = {
+    "diffusion_model": Shelf("diffusion_models", ()),
+    "vae": Shelf("vae", ()),
+    "text_encoder": Shelf("text_encoders", ()),
+}
 CONTROLNETS = Shelf(
     "controlnet",
     (NO_CONTROLNET, catalog.NANO),

@@ -1,5 +1,8 @@
 import json
 import shutil
+import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -11,6 +14,7 @@ from kinemask.selection import Segmenter
 
 from .support import host, tiny
 from .support.servers import scripted_openai
+from .support.stand_ins import cosmos_guardrail
 from .support.stub_host import stub_host
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,6 +35,21 @@ def backbone_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def controlnet_file(backbone_folder):
     return tiny.save_tiny_controlnet(backbone_folder.parent / "trained.safetensors", backbone_folder)
+
+
+@pytest.fixture(scope="session")
+def folders(backbone_folder, tmp_path_factory):
+    """A tiny pipeline of each family. No name gives its family away."""
+    others = {family: tiny.SAVERS[family](tmp_path_factory.mktemp("model")) for family in ("wan", "cosmos")}
+    return {"cogvideox": backbone_folder} | others
+
+
+@pytest.fixture
+def guardrail(monkeypatch, tmp_path):
+    """Installs the stand-in for Cosmos's guardrail, and gives a function that lists its calls."""
+    monkeypatch.setitem(sys.modules, "cosmos_guardrail", cosmos_guardrail)
+    monkeypatch.setenv(cosmos_guardrail.LOG, str(tmp_path / "guardrail.log"))
+    return partial(cosmos_guardrail.calls, tmp_path / "guardrail.log")
 
 
 @pytest.fixture(scope="session")
@@ -59,10 +78,15 @@ def comfyui(tmp_path_factory, backbone_folder, controlnet_file):
     shutil.copytree(backbone_folder, models / "diffusers" / "sub folder" / backbone_folder.name)
     (models / "controlnet").mkdir()
     shutil.copy(controlnet_file, models / "controlnet" / "kinemask_cogvideox.safetensors")
-    paths = {"elsewhere": {"base_path": str(models)} | {kind: kind for kind in ("diffusers", "controlnet", "sam2")}}
+    kinds = "diffusers", "controlnet", "sam2", "diffusion_models", "vae", "text_encoders"
+    paths = {"elsewhere": {"base_path": str(models)} | {kind: kind for kind in kinds}}
     (base / "paths.yaml").write_text(json.dumps(paths))
     with scripted_openai() as openai:
         environment = {"OPENAI_BASE_URL": openai.url, "OPENAI_API_KEY": host.DUMMY_KEY}
+        environment |= {
+            "PYTHONPATH": str(Path(cosmos_guardrail.__file__).parent),
+            cosmos_guardrail.LOG: str(base / "guardrail.log"),
+        }
         with host.real_host(base, "--extra-model-paths-config", base / "paths.yaml", **environment) as client:
             client.openai, client.models, client.backbone = openai, models, f"sub folder/{backbone_folder.name}"
             yield client

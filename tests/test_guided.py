@@ -33,7 +33,7 @@ def test_a_guide_at_least_doubles_nanos_iou(nano, clips):
     assert guided >= 2 * plain > 0
 
 
-@pytest.mark.parametrize(("steps", "expected"), [(50, (4, 9)), (100, (8, 18)), (10, (1, 2))])
+@pytest.mark.parametrize(("steps", "expected"), [(50, (4, 9)), (100, (8, 18)), (10, (1, 2)), (8, (1, 2))])
 def test_the_authors_steps_carry_to_other_counts(nano, steps, expected):
     assert guided_steps(nano.solver(steps, None, None).levels, *nano.spec.guided_levels) == range(*expected)
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import huggingface_hub
 import pytest
 
-from kinemask import hub
+from kinemask import catalog, hub
 from kinemask.backbones import open_backbone
 from kinemask.errors import KineMaskError
 from kinemask.sampling import generate, settings_for
@@ -29,6 +29,8 @@ class Hub(Quiet):
         self.server.paths.append(path)
         if NAME not in path:
             return self.answer(b"{}", 404, {"X-Error-Code": "RepoNotFound"})
+        if self.server.gated and "/resolve/" in path:
+            return self.answer(b"{}", 401, {"X-Error-Code": "GatedRepo"})
         if "/tree/" in path:
             listing = [
                 {"type": "file", "path": name, "size": len(data), "oid": digest(data)} for name, data in files.items()
@@ -65,6 +67,7 @@ def stand_in(backbone_folder, tmp_path, monkeypatch):
         server.files = {file.relative_to(backbone_folder).as_posix(): file.read_bytes() for file in files}
         server.paths, server.gate = [], threading.Event()
         server.gate.set()
+        server.gated = False
         download = partial(huggingface_hub.snapshot_download, endpoint=server.url, cache_dir=tmp_path, token=False)
         monkeypatch.setattr(hub, "snapshot_download", download)
         yield server
@@ -95,6 +98,21 @@ def test_a_download_can_be_cancelled_and_a_missing_part_is_fetched_again(stand_i
     whole = sample(open_backbone(NAME))
     shutil.rmtree(next(tmp_path.glob("*/snapshots/*/transformer")))
     assert (sample(open_backbone(NAME)) == whole).all()
+
+
+def test_a_model_that_lives_on_a_branch_is_fetched_from_it_and_found_there_offline(stand_in, monkeypatch):
+    monkeypatch.setitem(catalog.REVISIONS, NAME, "diffusers/base/post-trained")
+    open_backbone(NAME)
+    assert "diffusers%2Fbase%2Fpost-trained" in stand_in.paths[0]
+    stand_in.paths.clear()
+    open_backbone(NAME)
+    assert stand_in.paths == []
+
+
+def test_a_gated_model_says_what_to_do(stand_in):
+    stand_in.gated = True
+    with pytest.raises(KineMaskError, match=r"is gated\. Accept its terms .* HF_TOKEN"):
+        open_backbone(NAME)
 
 
 def test_an_unknown_name(stand_in):

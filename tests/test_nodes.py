@@ -28,7 +28,8 @@ spec.loader.exec_module(pack)
 print(*(name for name, node in pack.NODE_CLASS_MAPPINGS.items() if node.INPUT_TYPES()))
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
-    public = "Arrows LoadSAM2 Select Sweep VelocityMask EventPrompt LoadBackbone LoadControlNet Sampler Draft"
+    public = "Arrows LoadSAM2 Select Sweep VelocityMask EventPrompt LoadBackbone LoadBackboneFiles "
+    public += "LoadControlNet Sampler Draft"
     assert result.stdout.split() == [f"KineMask{name}" for name in public.split()]
 
 

@@ -9,26 +9,61 @@ from ..errors import KineMaskError
 from ..runtime import Runtime
 from .base import Anatomy, Backbone, Conditioning, Solver, as_pixels
 from .cogvideox import CogVideoX
+from .cosmos import Cosmos
 from .folder import ModelFolder
 from .nano import Nano
+from .single_files import SingleFiles
+from .wan import Wan
 
-__all__ = ["FAMILIES", "Anatomy", "Backbone", "Conditioning", "Solver", "as_pixels", "open_backbone"]
+__all__ = [
+    "FAMILIES",
+    "Anatomy",
+    "Backbone",
+    "Conditioning",
+    "Solver",
+    "as_pixels",
+    "open_backbone",
+    "open_backbone_files",
+]
 
-FAMILIES: dict[str, type[Backbone]] = {family.anatomy.family: family for family in (CogVideoX, Nano)}
+FAMILIES: dict[str, type[Backbone]] = {family.anatomy.family: family for family in (CogVideoX, Wan, Cosmos, Nano)}
 
 
 def open_backbone(source: Path | str, precision: str = "auto", runtime: Runtime | None = None) -> Backbone:
     """By Hub name, by folder, or "nano". The family comes from the folder's own config, never from its name."""
-    if precision not in catalog.PRECISIONS:
-        raise KineMaskError(f"The precision is one of {', '.join(catalog.PRECISIONS)}, not {precision}.")
     runtime = runtime or Runtime()
+    dtype = _dtype(precision, runtime)
     folder = ModelFolder(catalog.NANO_FOLDER / "backbone" if source == catalog.NANO else source, runtime)
     folder.name = str(source)
+    return _open(folder, dtype)
+
+
+def open_backbone_files(
+    transformer: Path | str,
+    vae: Path | str,
+    text_encoder: Path | str,
+    precision: str = "auto",
+    runtime: Runtime | None = None,
+) -> Backbone:
+    """From the single files that ComfyUI's own loaders read."""
+    dtype = _dtype(precision, runtime or Runtime())
+    return _open(SingleFiles(Path(transformer), Path(vae), Path(text_encoder)), dtype)
+
+
+def _dtype(precision: str, runtime: Runtime) -> torch.dtype:
+    if precision not in catalog.PRECISIONS:
+        raise KineMaskError(f"The precision is one of {', '.join(catalog.PRECISIONS)}, not {precision}.")
+    return runtime.dtype if precision == "auto" else getattr(torch, precision)
+
+
+def _open(folder: ModelFolder, dtype: torch.dtype) -> Backbone:
     found, vae = (folder.config(f"{part}/config.json").get("_class_name") for part in ("transformer", "vae"))
     for family in FAMILIES.values():
         if (family.anatomy.transformer_class, family.anatomy.vae_class) == (found, vae):
             try:
-                return family(folder, runtime.dtype if precision == "auto" else getattr(torch, precision))
+                return family(folder, dtype)
             except KeyError as key:
-                raise KineMaskError(f"A config of {source} lacks the key {key}.") from None
-    raise KineMaskError(f"{source} holds a {found}, which is not supported. The families are {', '.join(FAMILIES)}.")
+                raise KineMaskError(f"A config of {folder.name} lacks the key {key}.") from None
+    raise KineMaskError(
+        f"{folder.name} holds a {found} with a {vae}, which is not supported. The families are {', '.join(FAMILIES)}."
+    )

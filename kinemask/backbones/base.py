@@ -1,7 +1,7 @@
 """The seam between a family of video models and everything else. Tensors cross it as (B, C, T, H, W)."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .. import limits
 from ..arrows import Size
-from ..errors import KineMaskError, first_line, required
+from ..errors import KineMaskError, required
 from ..runtime import Runtime, Weights
 from .folder import ModelFolder
 
@@ -33,6 +33,13 @@ class Spec:
     frame_multiple: int  # a video has one frame more than a multiple of this
     fixed: bool  # it learned its positions, so no other size or frame count works
     guided_levels: tuple[float, float]  # Time-to-Move's weak and strong noise levels
+    portrait: bool = False  # it makes its own size upright too
+    negative_prompt: str = ""
+    largest: tuple[int, int] | None = None  # the longest side and the most frames that it has positions for
+
+    def size_for(self, picture: Size | None) -> Size:
+        upright = self.portrait and picture is not None and picture[1] > picture[0]
+        return (self.size[1], self.size[0]) if upright else self.size
 
     def check(self, size: Size, frames: int) -> None:
         asked = f"{size[0]}x{size[1]}"
@@ -42,6 +49,11 @@ class Spec:
             raise KineMaskError(f"This backbone makes only {self.frames} frames, not {frames}.")
         if any(side % self.side_multiple for side in size):
             raise KineMaskError(f"This backbone needs sides that are multiples of {self.side_multiple}, not {asked}.")
+        if self.largest and (max(size) > self.largest[0] or frames > self.largest[1]):
+            raise KineMaskError(
+                f"This backbone makes up to {self.largest[0]} pixels a side and {self.largest[1]} frames, "
+                f"not {frames} frames of {asked}."
+            )
         if frames < 2 or (frames - 1) % self.frame_multiple:
             below = max(1, (frames - 1) // self.frame_multiple) * self.frame_multiple + 1
             raise KineMaskError(
@@ -58,8 +70,11 @@ class Anatomy:
     transformer_class: str  # in diffusers
     vae_class: str
     patch_embedding: str
+    add_tokens: Callable[[Tensor, Tensor], Tensor]  # adds (B, T * h * w, width) to the patch embedding's output
     blocks: str
-    head: tuple[str, ...]  # the layers after the last block
+    head: tuple[str, ...]  # the layers and parameters after the last block
+    latent_side: int = 8  # in pixels
+    channel_axis: int = 1  # of the transformer's own input
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +104,8 @@ class Backbone(ABC):
 
     anatomy: ClassVar[Anatomy]
     caveat: ClassVar[str] = ""  # said with every video
+    given_latents: ClassVar[int] = 0  # leading latent frames that are given to the model, not generated
+    previews: ClassVar[bool] = True
     spec: Spec
     transformer: Weights[Any]
     vae: Weights[Any]
@@ -102,12 +119,14 @@ class Backbone(ABC):
 
     @cached_property
     def tokenizer(self) -> Any:
-        with required("transformers"):
-            from transformers import AutoTokenizer
-        try:
-            return AutoTokenizer.from_pretrained(self.folder.path / "tokenizer")
-        except Exception as error:
-            raise KineMaskError(f"Cannot load the tokenizer of {self.folder.name}: {first_line(error)}") from error
+        return self.folder.tokenizer()
+
+    def _token_ids(self, prompt: str) -> list[int]:
+        return list(self.tokenizer(prompt, verbose=False).input_ids)
+
+    def fingerprint(self, part: str, runtime: Runtime) -> str:
+        """Changes with the weights that decide what this part computes."""
+        return self.folder.fingerprint(part, runtime)
 
     def check_prompt(self, prompt: str, name: str = "prompt") -> None:
         """The stock pipelines cut a long prompt's end, which is where its collision usually is."""
@@ -115,10 +134,17 @@ class Backbone(ABC):
             return
         if len(prompt) > limits.PROMPT_CHARACTERS:
             raise KineMaskError(f"The {name} is longer than the limit of {limits.PROMPT_CHARACTERS} characters.")
-        if (count := len(self.tokenizer(prompt, verbose=False).input_ids)) > self.spec.prompt_tokens:
+        if (count := len(self._token_ids(prompt))) > self.spec.prompt_tokens:
             raise KineMaskError(
                 f"The {name} has {count} tokens and this backbone reads {self.spec.prompt_tokens}. Shorten it."
             )
+
+    def screen_prompt(self, prompt: str, runtime: Runtime) -> None:  # noqa: B027 - most have nothing to do
+        """Raises if the model's licence forbids this prompt."""
+
+    def screen_video(self, frames: NDArray[np.float32], runtime: Runtime) -> NDArray[Any]:
+        """(T, H, W, 3) from 0 to 1, to a video's frames as the model's licence lets them be shown."""
+        return frames
 
     def embed(self, prompts: Sequence[str], runtime: Runtime) -> Tensor:
         """Remembers recent prompts, so that a new seed or arrow does not bring the text encoder back."""
@@ -175,6 +201,12 @@ class Backbone(ABC):
     @abstractmethod
     def output(self, prediction: Tensor) -> Tensor:
         """The transformer's output as (B, C, T, H, W)."""
+
+
+def diffusers() -> Any:
+    with required("diffusers"):
+        import diffusers
+    return diffusers
 
 
 def as_pixels(frames: NDArray[np.uint8]) -> Tensor:

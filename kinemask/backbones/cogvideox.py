@@ -9,18 +9,16 @@ from torch import Tensor
 
 from ..errors import KineMaskError, required
 from ..runtime import Runtime, Weights
-from .base import Anatomy, Backbone, Conditioning, Spec
+from .base import Anatomy, Backbone, Conditioning, Spec, diffusers
 from .folder import ModelFolder
 
 SCHEDULERS = ("CogVideoXDDIMScheduler", "CogVideoXDPMScheduler")
 GUIDED_LEVELS = 0.9594, 0.8954  # of steps 4 and 9 out of 50, which Time-to-Move's authors use on this model
 
 
-def _diffusers() -> Any:
-    with required("diffusers"):
-        import diffusers
-        import diffusers.pipelines.cogvideo.pipeline_cogvideox_image2video
-    return diffusers
+def _add_tokens(embedded: Tensor, tokens: Tensor) -> Tensor:
+    text = embedded.shape[1] - tokens.shape[1]
+    return torch.cat([embedded[:, :text], embedded[:, text:] + tokens], dim=1)
 
 
 class CogVideoX(Backbone):
@@ -29,24 +27,25 @@ class CogVideoX(Backbone):
         transformer_class="CogVideoXTransformer3DModel",
         vae_class="AutoencoderKLCogVideoX",
         patch_embedding="patch_embed",
+        add_tokens=_add_tokens,
         blocks="transformer_blocks",
         head=("norm_final", "norm_out", "proj_out"),
+        channel_axis=2,
     )
 
     def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
-        diffusers = _diffusers()
         super().__init__(folder, dtype)
         self._vae_config = folder.config("vae/config.json")
         self._scheduler_config = folder.config("scheduler/scheduler_config.json")
         self._check_supported()
         self.spec = self._spec()
-        self.transformer = Weights(partial(folder.load, diffusers.CogVideoXTransformer3DModel, "transformer", dtype))
+        self.transformer = Weights(partial(folder.load, diffusers().CogVideoXTransformer3DModel, "transformer", dtype))
         self.vae, self.text_encoder = self._codecs()
 
     def _codecs(self) -> tuple[Weights[Any], Weights[Any]]:
         with required("transformers"):
             from transformers import T5EncoderModel
-        vae = Weights(partial(self.folder.load, _diffusers().AutoencoderKLCogVideoX, "vae", self.dtype))
+        vae = Weights(partial(self.folder.load, diffusers().AutoencoderKLCogVideoX, "vae", self.dtype))
         return vae, Weights(partial(self.folder.load, T5EncoderModel, "text_encoder", self.dtype))
 
     def _check_supported(self) -> None:
@@ -59,7 +58,7 @@ class CogVideoX(Backbone):
             raise KineMaskError(f"{name} names the scheduler {scheduler}, not {' or '.join(SCHEDULERS)}.")
 
     def _spec(self) -> Spec:
-        config, scale = self.config, 8
+        config, scale = self.config, self.anatomy.latent_side
         return Spec(
             size=(config["sample_width"] * scale, config["sample_height"] * scale),
             frames=config["sample_frames"],
@@ -111,13 +110,14 @@ class CogVideoX(Backbone):
         return alphas
 
     def _scheduler(self, name: str | None = None) -> Any:
-        return getattr(_diffusers(), name or self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
+        return getattr(diffusers(), name or self._scheduler_config["_class_name"]).from_config(self._scheduler_config)
 
     def _rotary(self, latent: Tensor) -> tuple[Tensor, Tensor] | None:
         config, patch = self.config, self.config["patch_size"]
         if not config.get("use_rotary_positional_embeddings"):
             return None
-        stock = _diffusers().pipelines.cogvideo.pipeline_cogvideox_image2video
+        with required("diffusers"):
+            from diffusers.pipelines.cogvideo import pipeline_cogvideox_image2video as stock
         grid = latent.shape[3] // patch, latent.shape[4] // patch
         crop = stock.get_resize_crop_region_for_grid(
             grid, config["sample_width"] // patch, config["sample_height"] // patch

@@ -8,7 +8,7 @@ import torch
 
 from .. import hub
 from ..checkpoints import BUILDING, read_checkpoint
-from ..errors import KineMaskError, first_line
+from ..errors import KineMaskError, first_line, required
 from ..files import read_json
 from ..runtime import Runtime
 
@@ -33,6 +33,14 @@ class ModelFolder:
     def config(self, file: str) -> dict[str, Any]:
         return read_json(self.path / file)
 
+    def tokenizer(self) -> Any:
+        with required("transformers"):
+            from transformers import AutoTokenizer
+        try:
+            return AutoTokenizer.from_pretrained(self.path / "tokenizer")
+        except Exception as error:
+            raise KineMaskError(f"Cannot load the tokenizer of {self.name}: {first_line(error)}") from error
+
     def fetch(self, runtime: Runtime) -> None:
         """All the weights in one go, so that a failed download comes before the work, not in the middle of it."""
         if self._on_hub:
@@ -42,20 +50,28 @@ class ModelFolder:
 
     def fingerprint(self, part: str, runtime: Runtime) -> str:
         """Tells one network's weights from another's, by samples spread through its files."""
-        self.fetch(runtime)
         digest = hashlib.sha256()
-        for path in sorted((self.path / part).glob("*.safetensors")):
+        for path in self._files(part, runtime):
             with path.open("rb") as file:
                 for place in range(0, path.stat().st_size, max(2**16, path.stat().st_size // 256)):
                     file.seek(place)
                     digest.update(file.read(2**16))
         return digest.hexdigest()[:16]
 
+    def _files(self, part: str, runtime: Runtime) -> list[Path]:
+        self.fetch(runtime)
+        return sorted((self.path / part).glob("*.safetensors"))
+
     def load(self, network_class: Any, part: str, dtype: torch.dtype, runtime: Runtime) -> Any:
-        """Strict: `from_pretrained` alone would fill a missing tensor with noise."""
         self.fetch(runtime)
         stage = f"Loading the {part.replace('_', ' ')}"
         runtime.report(stage, 0, 1)
+        network = self._load(network_class, part, dtype)
+        runtime.report(stage, 1, 1)
+        return network
+
+    def _load(self, network_class: Any, part: str, dtype: torch.dtype) -> Any:
+        """Strict: `from_pretrained` alone would fill a missing tensor with noise."""
         try:
             with BUILDING:
                 network, found = network_class.from_pretrained(
@@ -65,8 +81,17 @@ class ModelFolder:
             raise KineMaskError(f"Cannot load {self.path / part}: {first_line(error)}") from error
         if missing := sorted(found["missing_keys"]):
             raise KineMaskError(f"{self.path / part} lacks {len(missing)} of its tensors, such as {missing[0]}.")
-        runtime.report(stage, 1, 1)
         return network
+
+
+def cast(network: Any, dtype: torch.dtype) -> None:
+    """As `from_pretrained` does: the layers that a class names stay in float32, in transformers only under float16."""
+    spared = getattr(network, "_keep_in_fp32_modules", None) or ()
+    if type(network).__module__.startswith("transformers") and dtype != torch.float16:
+        spared = ()
+    for name, tensor in (*network.named_parameters(), *network.named_buffers()):
+        if tensor.is_floating_point():
+            tensor.data = tensor.data.to(torch.float32 if set(spared) & set(name.split(".")) else dtype)
 
 
 def _networks(folder: Path) -> list[str]:
@@ -80,9 +105,9 @@ def _check_configs(folder: Path) -> None:
     networks = _networks(folder)
     for file in ("scheduler/scheduler_config.json", *(f"{part}/config.json" for part in networks)):
         read_json(folder / file)
-    vocabularies = (folder / "tokenizer" / file for file in ("tokenizer.json", "spiece.model"))
+    vocabularies = (folder / "tokenizer" / file for file in ("tokenizer.json", "spiece.model", "vocab.json"))
     if "text_encoder" in networks and not any(file.is_file() for file in vocabularies):
-        raise KineMaskError(f"{folder / 'tokenizer'} holds neither tokenizer.json nor spiece.model.")
+        raise KineMaskError(f"{folder / 'tokenizer'} holds no tokenizer.json, spiece.model or vocab.json.")
 
 
 def _check_weights(folder: Path) -> None:

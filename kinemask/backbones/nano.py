@@ -14,8 +14,8 @@ from ..arrows import Size
 from ..checkpoints import load_strictly, read_checkpoint
 from ..files import write_text
 from ..runtime import Runtime, Weights
-from .base import Spec
-from .cogvideox import CogVideoX, _diffusers
+from .base import Spec, diffusers
+from .cogvideox import CogVideoX
 
 BLOCK = 4, 8, 8  # frames, rows and columns that become one latent, as in CogVideoX's VAE
 CHANNELS = 16
@@ -115,10 +115,9 @@ class Nano(CogVideoX):
 
 def create_nano(folder: Path, videos: Iterable[Tensor], size: Size, frames: int) -> None:
     """An untrained nano, in the Hub's layout, with its codec fitted to these videos."""
-    diffusers = _diffusers()
     shape = {"sample_width": size[0] // BLOCK[2], "sample_height": size[1] // BLOCK[1], "sample_frames": frames}
-    diffusers.CogVideoXTransformer3DModel(**TRANSFORMER, **shape).save_pretrained(folder / "transformer")
-    diffusers.CogVideoXDDIMScheduler(**SCHEDULER).save_pretrained(folder / "scheduler")
+    diffusers().CogVideoXTransformer3DModel(**TRANSFORMER, **shape).save_pretrained(folder / "transformer")
+    diffusers().CogVideoXDDIMScheduler(**SCHEDULER).save_pretrained(folder / "scheduler")
     write_text(
         folder / "vae/config.json", json.dumps({"_class_name": BlockCodec.__name__, "latent_channels": CHANNELS})
     )

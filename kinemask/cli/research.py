@@ -11,7 +11,9 @@ from ..errors import KineMaskError, require_train_extra
 from ..files import check_output, write_text
 from .base import PATH, commands, terminal
 
-CONFIG = click.option("--config", default="cogvideox", metavar="NAME|FILE", help="cogvideox, nano, or a TOML file.")
+CONFIG = click.option(
+    "--config", default="cogvideox", metavar="NAME|FILE", help="wan, cogvideox, cosmos, nano, or a TOML file."
+)
 MOST_CLIPS = 1_000_000
 
 

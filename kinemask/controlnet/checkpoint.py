@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 from .. import catalog
 from ..backbones import FAMILIES, Backbone
+from ..backbones.folder import cast
 from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
 from ..errors import KineMaskError, first_line, required
 from ..files import replacing
@@ -19,7 +20,7 @@ from .network import ControlNet, Layout, width_of
 VERSION = 1
 METADATA_KEY = "kinemask"
 FOLDER_FILE = "diffusion_pytorch_model.safetensors"
-_SHARED = ("attention_head_dim", "text_embed_dim", "patch_size", "max_text_seq_length")
+_SHARED = ("attention_head_dim", "text_embed_dim", "text_dim", "patch_size", "max_text_seq_length")
 
 
 @dataclass(eq=False)
@@ -34,6 +35,7 @@ class Checkpoint:
     backbone: str  # what it was trained on, for people to read
     stage: int | None = None
     scheduler: str | None = None  # the one that its authors sample with, if it is not the backbone's own
+    clips: tuple[int, ...] | None = None  # the width, height and frame count that it was trained on
     _loaded: dict[torch.dtype, Weights[ControlNet]] = field(default_factory=dict, repr=False)
 
     def check(self, backbone: Backbone) -> None:
@@ -49,7 +51,7 @@ class Checkpoint:
             differences.append(("latent channels", trunk["in_channels"], config["in_channels"]))
         if trunk.get("use_learned_positional_embeddings"):
             differences += [
-                (key, trunk[key], config[key]) for key in ("sample_width", "sample_height", "sample_frames")
+                (key, trunk[key], config.get(key)) for key in ("sample_width", "sample_height", "sample_frames")
             ]
         for what, ours, theirs in differences:
             if ours != theirs:
@@ -67,7 +69,12 @@ class Checkpoint:
 
 
 def save_controlnet(
-    network: ControlNet, path: Path, backbone: str, stage: int, control_weight: float = catalog.CONTROL_WEIGHT
+    network: ControlNet,
+    path: Path,
+    backbone: str,
+    stage: int,
+    control_weight: float = catalog.CONTROL_WEIGHT,
+    clips: tuple[int, ...] | None = None,
 ) -> None:
     metadata = {
         "version": VERSION,
@@ -75,6 +82,7 @@ def save_controlnet(
         "encoding": "velocity-mask",
         "stage": stage,
         "control_weight": control_weight,
+        "clips": clips,
         "layout": asdict(network.layout),
     }
     with replacing(path) as scratch:
@@ -113,8 +121,10 @@ def _ours(name: str, tensors: Tensors, text: str, signal: str | None) -> Checkpo
         raise KineMaskError(f"{name} is a {layout.family} ControlNet for {encoding}, which this release cannot run.")
     if signal not in (None, encoding):
         raise KineMaskError(f"{name} was trained on the signal {encoding}, not {signal}.")
-    weight = float(metadata["control_weight"])
-    return Checkpoint(name, layout, tensors, encoding, weight, metadata["backbone"], metadata["stage"])
+    weight, clips = float(metadata["control_weight"]), tuple(map(int, metadata.get("clips") or ())) or None
+    if clips and len(clips) != 3:
+        raise ValueError("its clips are not a width, a height and a frame count")
+    return Checkpoint(name, layout, tensors, encoding, weight, metadata["backbone"], metadata["stage"], clips=clips)
 
 
 def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
@@ -139,5 +149,7 @@ def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype) -> C
     # Unlike the meta device, this still computes the sin-cos table, which no file holds.
     with BUILDING, init_empty_weights():
         network = ControlNet(layout)
-    load_strictly(network, tensors, name, dtype)
-    return network.to(dtype)
+    load_strictly(network, {key: each.detach() for key, each in tensors.items()}, name)  # `cast` must not reach ours
+    for part in network.children():
+        cast(part, dtype)
+    return network

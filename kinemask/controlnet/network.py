@@ -4,10 +4,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..backbones import FAMILIES, Backbone
+from ..backbones.base import diffusers
 from ..errors import required
 from ..runtime import Runtime
 
@@ -77,19 +79,27 @@ class _Exit(nn.Module):
         raise _Finished
 
 
+def _remove(trunk: nn.Module, name: str) -> None:
+    part = getattr(trunk, name)
+    delattr(trunk, name)
+    if isinstance(part, nn.Parameter):  # the stock forward reads it on its way to the exit
+        trunk.register_buffer(name, torch.zeros(part.shape), persistent=False)
+    else:
+        trunk.add_module(name, _Exit())
+
+
 class ControlNet(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout = layout
         self.anatomy = FAMILIES[layout.family].anatomy
         with required("diffusers"):
-            import diffusers
-
-            trunk_class = getattr(diffusers, self.anatomy.transformer_class)
+            trunk_class = getattr(diffusers(), self.anatomy.transformer_class)
         self.trunk = trunk_class.from_config(layout.trunk)
         for name in self.anatomy.head:
-            setattr(self.trunk, name, _Exit())
-        self.encoder = ControlEncoder(layout.encoder_channels, layout.width, layout.trunk["patch_size"])
+            _remove(self.trunk, name)
+        token_side = self.anatomy.latent_side * int(np.ravel(layout.trunk["patch_size"])[-1])
+        self.encoder = ControlEncoder(layout.encoder_channels, layout.width, token_side // UNSHUFFLE)
         self.projections = nn.ModuleList(
             _zero_linear(layout.width, layout.projection) if layout.projection else nn.Identity()
             for _ in range(layout.trunk["num_layers"])
@@ -110,14 +120,13 @@ class ControlNet(nn.Module):
         states: list[Tensor] = []
 
         def add_control(_module: nn.Module, _args: Any, embedded: Tensor) -> Tensor:
-            text = embedded.shape[1] - tokens.shape[1]
-            return torch.cat([embedded[:, :text], embedded[:, text:] + tokens], dim=1)
+            return self.anatomy.add_tokens(embedded, tokens)
 
         def keep(_module: nn.Module, _args: Any, output: Any) -> None:
             states.append(output[0] if isinstance(output, tuple) else output)
 
         # Some public ControlNets read the noisy latents alone, without the picture's channels after them.
-        latents = inputs["hidden_states"][:, :, : self.layout.trunk["in_channels"]]
+        latents = inputs["hidden_states"].split(self.layout.trunk["in_channels"], self.anatomy.channel_axis)[0]
         with ExitStack() as hooks, suppress(_Finished):
             hooks.enter_context(
                 self.trunk.get_submodule(self.anatomy.patch_embedding).register_forward_hook(add_control)

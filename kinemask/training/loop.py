@@ -42,7 +42,8 @@ class Objective(nn.Module):
         conditioning = backbone.conditioning(batch["picture"], batch["text"], self._frames)
         control = Control(controlnet, controlnet.encoder(batch["control"]), self._weight) if controlnet else None
         prediction = predict(backbone, transformer, noisy.to(backbone.dtype), t, conditioning, control)
-        return nn.functional.mse_loss(prediction.float(), target)
+        generated = slice(backbone.given_latents, None)
+        return nn.functional.mse_loss(prediction[:, :, generated].float(), target[:, :, generated])
 
 
 def micro_batch(recipe: Recipe, processes: int) -> int:

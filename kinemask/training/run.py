@@ -62,6 +62,8 @@ def train_run(run: Run, runtime: Runtime) -> Path | None:
         with accelerator.main_process_first():
             _claim(run, stage, _settings(run, start, entries, backbone, runtime))
         if not run.result(stage).exists():
+            if accelerator.is_main_process:  # the samples' prompt: better refused now than hours in
+                backbone.screen_prompt(entries[0].caption, runtime)
             fill_cache(entries, slice(accelerator.process_index, None, accelerator.num_processes), backbone, runtime)
             accelerator.wait_for_everyone()
             Stage(stage, run.work(stage), backbone, entries, run.recipe, runtime).train(
@@ -127,7 +129,7 @@ def _settings(
         [(each.clip.seed, each.text.name) for each in entries],
     ]
     return run.recipe.model_dump(exclude=INCIDENTAL) | {
-        "backbone": backbone.folder.fingerprint("transformer", runtime),
+        "backbone": backbone.fingerprint("transformer", runtime),
         "clips_and_captions": hashlib.sha256(json.dumps(data).encode()).hexdigest()[:16],
         "start": start and start.name,
     }

@@ -33,7 +33,7 @@ class Entry:
 
 def entries_of(datasets: Sequence[Dataset], backbone: Backbone, runtime: Runtime) -> list[Entry]:
     precision = str(backbone.dtype).removeprefix("torch.")
-    vae, text = (f"{part}-{backbone.folder.fingerprint(part, runtime)}-{precision}" for part in ("vae", "text_encoder"))
+    vae, text = (f"{part}-{backbone.fingerprint(part, runtime)}-{precision}" for part in ("vae", "text_encoder"))
     entries = []
     for dataset in datasets:
         cache = dataset.folder / "cache"

@@ -31,7 +31,8 @@ class Stage:
 
     def train(self, start: Path | None, result: Path, accelerator: Accelerator) -> None:
         first = self.entries[0]
-        self.backbone.embed(["", first.caption], self.runtime)  # for the samples, before the text encoder leaves
+        # For the samples, before the text encoder leaves.
+        self.backbone.embed([self.backbone.spec.negative_prompt, first.caption], self.runtime)
         transformer = self.backbone.transformer.on_device(self.runtime)
         if self.number != BACKBONE_STAGE:
             self._controlnet = self._starting_controlnet(start)
@@ -79,7 +80,8 @@ class Stage:
         if not self._controlnet:
             return None
         name = Path(self.backbone.folder.name).name
-        save_controlnet(self._controlnet, path, name, self.number, self.recipe.control_weight)
+        clips = self.entries[0].clip.truth().labels.shape[::-1]
+        save_controlnet(self._controlnet, path, name, self.number, self.recipe.control_weight, clips)
         return path
 
     def _save_backbone(self, transformer: Any, result: Path) -> None:

@@ -8,15 +8,33 @@ import sentencepiece
 import torch
 from diffusers import (
     AutoencoderKLCogVideoX,
+    AutoencoderKLWan,
     CogVideoXDDIMScheduler,
     CogVideoXImageToVideoPipeline,
     CogVideoXTransformer3DModel,
+    Cosmos2_5_PredictBasePipeline,
+    CosmosTransformer3DModel,
+    UniPCMultistepScheduler,
+    WanImageToVideoPipeline,
+    WanTransformer3DModel,
 )
-from transformers import T5Config, T5EncoderModel, T5Tokenizer
+from diffusers.pipelines.cosmos.pipeline_cosmos2_5_predict import DEFAULT_NEGATIVE_PROMPT
+from transformers import (
+    Qwen2_5_VLConfig,
+    Qwen2_5_VLForConditionalGeneration,
+    Qwen2Tokenizer,
+    T5Config,
+    T5EncoderModel,
+    T5Tokenizer,
+    UMT5Config,
+    UMT5EncoderModel,
+)
 
 from kinemask.backbones import open_backbone
 from kinemask.backbones.nano import SCHEDULER
 from kinemask.controlnet import ControlNet, save_controlnet
+
+from .stand_ins.cosmos_guardrail import CosmosSafetyChecker
 
 SIZE, FRAMES = (96, 64), 9
 PROMPT = "the red tin slides right and hits the blue block"
@@ -43,11 +61,27 @@ TRUE_SIZE = {
     "sample_height": 60,
     "sample_frames": 49,
 }
+WAN = {"num_attention_heads": 2, "attention_head_dim": 16, "num_layers": 3, "ffn_dim": 32, "text_dim": 32}
+WAN |= {"in_channels": 48, "out_channels": 48}
+COSMOS = {
+    "num_attention_heads": 2,
+    "attention_head_dim": 16,
+    "num_layers": 3,
+    "in_channels": 17,
+    "text_embed_dim": 16,
+    "adaln_lora_dim": 8,
+    "rope_scale": (1.0, 3.0, 3.0),
+    "extra_pos_embed_type": None,
+    "use_crossattn_projection": True,
+    "crossattn_proj_in_channels": 32,
+    "encoder_hidden_states_channels": 16,
+}
+FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
 
 
 def save_backbone(folder, scheduler=CogVideoXDDIMScheduler, **transformer):
     torch.manual_seed(0)
-    vocabulary = _vocabulary()
+    vocabulary = spiece_model()
     _save_tokenizer(folder / "tokenizer", vocabulary)
     CogVideoXImageToVideoPipeline(
         tokenizer=T5Tokenizer.from_pretrained(folder / "tokenizer"),
@@ -63,7 +97,57 @@ def save_backbone(folder, scheduler=CogVideoXDDIMScheduler, **transformer):
     return folder
 
 
-def _vocabulary():
+def save_wan(folder, **transformer):
+    torch.manual_seed(0)
+    _save_tokenizer(folder / "tokenizer", spiece_model())
+    shape = {"base_dim": 4, "num_res_blocks": 1, "z_dim": 48, "in_channels": 12, "out_channels": 12, "patch_size": 2}
+    WanImageToVideoPipeline(
+        tokenizer=T5Tokenizer.from_pretrained(folder / "tokenizer"),
+        text_encoder=UMT5EncoderModel(
+            UMT5Config(vocab_size=200, d_model=32, d_kv=4, d_ff=8, num_layers=2, num_heads=2)
+        ),
+        vae=AutoencoderKLWan(**shape, is_residual=True, scale_factor_spatial=16, **_statistics(48)),
+        transformer=WanTransformer3DModel(**WAN | transformer),
+        scheduler=UniPCMultistepScheduler(**FLOW, flow_shift=5.0),
+        expand_timesteps=True,
+    ).save_pretrained(folder)
+    return folder
+
+
+def save_cosmos(folder, **transformer):
+    torch.manual_seed(0)
+    tokenizer = Qwen2Tokenizer().train_new_from_iterator([[PROMPT, DEFAULT_NEGATIVE_PROMPT]], 500, show_progress=False)
+    tokenizer.chat_template = "{% for each in messages %}{{ each.role }}: {{ each.content[0].text }}\n{% endfor %}"
+    text = {"vocab_size": 512, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 0}
+    text |= {"rope_scaling": {"rope_type": "default", "mrope_section": [1, 1, 2]}}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16}
+    Cosmos2_5_PredictBasePipeline(
+        tokenizer=tokenizer,
+        text_encoder=Qwen2_5_VLForConditionalGeneration(Qwen2_5_VLConfig(text_config=text, vision_config=vision)),
+        vae=AutoencoderKLWan(base_dim=4, num_res_blocks=1, **_statistics(16)),
+        transformer=CosmosTransformer3DModel(**COSMOS | transformer),
+        scheduler=UniPCMultistepScheduler(**FLOW, use_karras_sigmas=True, sigma_max=200.0, sigma_min=0.01),
+        safety_checker=CosmosSafetyChecker(),
+    ).save_pretrained(folder)
+    return folder
+
+
+def _statistics(channels):
+    return {"latents_mean": (torch.randn(channels) / 4).tolist(), "latents_std": (torch.rand(channels) + 0.5).tolist()}
+
+
+SAVERS = {"cogvideox": save_backbone, "wan": save_wan, "cosmos": save_cosmos}
+
+
+def stock_pipeline(family, folder, dtype=torch.float32):
+    if family == "cosmos":
+        return Cosmos2_5_PredictBasePipeline.from_pretrained(folder, dtype=dtype, safety_checker=CosmosSafetyChecker())
+    stock = {"cogvideox": CogVideoXImageToVideoPipeline, "wan": WanImageToVideoPipeline}[family]
+    return stock.from_pretrained(folder, dtype=dtype)
+
+
+def spiece_model():
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter([PROMPT, string.ascii_letters + ".,'"]),
@@ -89,11 +173,11 @@ def _save_tokenizer(folder, vocabulary):
     )
 
 
-def save_tiny_controlnet(path, backbone_folder, trained=True):
+def save_tiny_controlnet(path, backbone_folder, trained=True, name="tiny CogVideoX"):
     torch.manual_seed(1)
     network = ControlNet.from_backbone(open_backbone(backbone_folder), layers=2)
     if trained:
         for parameter in network.projections.parameters():
             torch.nn.init.normal_(parameter, std=0.3)
-    save_controlnet(network, path, backbone="tiny CogVideoX", stage=2)
+    save_controlnet(network, path, backbone=name, stage=2)
     return path

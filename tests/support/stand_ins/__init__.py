@@ -1,0 +1,1 @@
+"""Packages that tests cannot install. This folder goes on a subprocess's path."""

@@ -1,0 +1,348 @@
+"""One suite over the three families, each against its own stock pipeline."""
+
+import json
+import shutil
+import sys
+from dataclasses import replace
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+
+from kinemask.backbones import FAMILIES, open_backbone
+from kinemask.config import Recipe, load_config
+from kinemask.controlnet import Control, ControlNet, Layout, open_controlnet, predict
+from kinemask.errors import KineMaskError
+from kinemask.evaluation.report import Options, evaluate_dataset
+from kinemask.guided import Guide, guided_steps
+from kinemask.runtime import Runtime
+from kinemask.sampling import generate, settings_for
+from kinemask.training.loop import Objective
+from kinemask.training.run import Run, train_run
+from kinemask.training.samples import Samples, entries_of, fill_cache
+
+from .support import tiny, worlds
+from .support.pictures import disc_push
+from .support.stand_ins import cosmos_guardrail
+
+pytestmark = pytest.mark.usefixtures("guardrail")
+every_family = pytest.mark.parametrize("family", tiny.SAVERS)
+flow_families = pytest.mark.parametrize("family", ["wan", "cosmos"])
+PUSH = disc_push(tiny.SIZE, (40, 32), 12, (20, 0))
+PROMPT = tiny.PROMPT + ",\n  the block\u2019s edge"
+RECIPE = Recipe(
+    steps=4, batch=2, micro_batch=2, learning_rate=3e-3, warmup_steps=0, precision="no", layers=2, workers=0
+)
+TRUE_SIZE = {
+    "cogvideox": tiny.TRUE_SIZE,
+    "wan": {"num_attention_heads": 24, "attention_head_dim": 128, "num_layers": 30, "ffn_dim": 14336, "text_dim": 4096},
+    "cosmos": {"num_attention_heads": 16, "attention_head_dim": 128, "num_layers": 28, "adaln_lora_dim": 256}
+    | {"text_embed_dim": 1024},
+}
+
+
+@pytest.fixture
+def backbone(folders, family, guardrail):
+    return open_backbone(folders[family], "float32")
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    world = worlds.NANO.model_copy(update={"frames": tiny.FRAMES})
+    return worlds.dataset(tmp_path_factory.mktemp("clips"), world, seeds=range(2))
+
+
+def ours(backbone, controlnet=None, prompt=PROMPT, runtime=None, guide=None, push=PUSH, **options):
+    options = {"size": push.picture.size, "frames": tiny.FRAMES, "steps": 3, "seed": 7} | options
+    settings = settings_for(backbone, controlnet, **options)
+    return generate(push, prompt, backbone, controlnet, settings, runtime, guide=guide).as_float()
+
+
+def stock(family, folder, push=PUSH, dtype=torch.float32):
+    pipeline = tiny.stock_pipeline(family, folder, dtype).to(Runtime().device)
+    width, height = push.picture.size
+    shape = {"width": width, "height": height, "num_frames": tiny.FRAMES, "num_inference_steps": 3}
+    generator = torch.Generator().manual_seed(7)
+    return pipeline(image=push.picture, prompt=PROMPT, generator=generator, output_type="np", **shape).frames[0]
+
+
+def unscreened(backbone):
+    """The guardrail takes bytes, and rounding to them would hide all smaller differences."""
+    backbone.screen_video = lambda frames, _: frames
+    return backbone
+
+
+def edited(folder, copy, file="transformer/config.json", **changes):
+    config = shutil.copytree(folder, copy) / file
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    return copy
+
+
+def train(folder, clips, output, stages=(2,), recipe=RECIPE, runtime=None):
+    AcceleratorState._reset_state(True)
+    return train_run(Run(output, str(folder), [clips], recipe, stages), runtime or Runtime("cpu"))
+
+
+def batch_of(clips, backbone):
+    entries = entries_of([clips], backbone, Runtime("cpu"))
+    fill_cache(entries, slice(None), backbone, Runtime("cpu"))
+    return torch.utils.data.default_collate([Samples(entries, RECIPE, 2)[number] for number in range(2)])
+
+
+@pytest.fixture
+def brief_samples(monkeypatch):
+    """A training run ends with a sample video, at the backbone's own step count."""
+    monkeypatch.setattr("kinemask.training.stage.settings_for", lambda *a, **k: settings_for(*a, **k, steps=1))
+
+
+@every_family
+def test_with_no_control_or_a_fresh_controlnet_we_equal_the_stock_pipeline(family, backbone, folders, tmp_path):
+    expected = stock(family, folders[family])
+    fresh = open_controlnet(tiny.save_tiny_controlnet(tmp_path / "fresh.safetensors", folders[family], trained=False))
+    assert expected.std() > 0.05
+    assert np.abs(ours(unscreened(backbone), prompt=tiny.PROMPT) - expected).max() > 1e-3
+    for controlnet in (None, fresh):
+        np.testing.assert_allclose(ours(backbone, controlnet), expected, atol=1e-4, rtol=0)
+
+
+@flow_families
+def test_bfloat16_stays_with_the_stock_pipeline_and_takes_a_controlnet(family, folders, tmp_path):
+    backbone = unscreened(open_backbone(folders[family], "bfloat16"))
+    steering = open_controlnet(tiny.save_tiny_controlnet(tmp_path / "steering.safetensors", folders[family]))
+    plain = ours(backbone)
+    drift = np.abs(plain - stock(family, folders[family], dtype=torch.bfloat16)).mean()
+    assert drift < 0.005 < np.abs(plain - ours(backbone, steering)).mean()
+
+
+@every_family
+def test_training_lowers_the_loss_and_its_file_steers_this_family_alone(
+    family, backbone, folders, clips, tmp_path, monkeypatch, runtime, brief_samples
+):
+    def loss(network):
+        with torch.no_grad():
+            return Objective(backbone, transformer, network, RECIPE, tiny.FRAMES)(batch)
+
+    during = open_backbone(folders[family], "float32")
+    monkeypatch.setattr("kinemask.training.run.open_backbone", lambda *_: during)
+    trained = open_controlnet(train(folders[family], clips, tmp_path))
+    transformer, batch = backbone.transformer.module(runtime), batch_of(clips, backbone)
+    after = during.transformer.module(runtime).state_dict()
+    torch.testing.assert_close(after, transformer.state_dict(), atol=0, rtol=0)
+    assert loss(trained.weights(torch.float32).module(runtime)) < loss(None)
+    assert np.abs(ours(backbone, trained, steps=1) - ours(backbone, steps=1)).max() > 0.01
+    for other in folders.keys() - {family}:
+        with pytest.raises(KineMaskError, match=rf"\(family {family}\) and does not fit .* \(family {other}\)"):
+            settings_for(open_backbone(folders[other]), trained)
+
+
+@every_family
+def test_every_parameter_of_a_controlnet_learns_and_given_frames_stay_out_of_the_loss(family, backbone, clips):
+    transformer, predictions = backbone.transformer.module(Runtime("cpu")), []
+    network = ControlNet.from_backbone(backbone, 2)
+    transformer.register_forward_hook(lambda _, __, output: predictions.append(output[0]))
+    loss = Objective(backbone, transformer, network, RECIPE, tiny.FRAMES)(batch_of(clips, backbone))
+    gradient, *_ = torch.autograd.grad(loss, [predictions[0], *network.parameters()])  # raises if one is unused
+    counted = backbone.output(gradient).abs().sum(dim=(0, 1, 3, 4)) > 0
+    assert counted.tolist() == [family == "cogvideox", True, True]
+
+
+@flow_families
+def test_training_noises_as_the_stock_scheduler_does(family, backbone, folders):
+    scheduler = diffusers.UniPCMultistepScheduler(**tiny.FLOW, flow_shift=5.0)
+    scheduler.set_timesteps(sigmas=np.array([0.5, 0.2]))
+    clean, noise = torch.randn(2, 2, 4, 3, 2, 2)
+    noisy, t, target = backbone.noised(clean, noise, torch.tensor([0.5, 0.2]))
+    torch.testing.assert_close(noisy, scheduler.add_noise(clean, noise, scheduler.timesteps))
+    torch.testing.assert_close(t, scheduler.sigmas[:2] * {"wan": 1000, "cosmos": 1}[family])
+    torch.testing.assert_close(noisy - scheduler.sigmas[:2].view(2, 1, 1, 1, 1) * target, clean)
+
+
+@every_family
+def test_a_control_token_lands_where_its_pixels_are(family, backbone):
+    network, runtime = ControlNet.from_backbone(backbone, 1), Runtime("cpu")
+    conditioning = backbone.condition(torch.zeros(1, 3, 1, 64, 96), [PROMPT], 9, torch.Generator(), runtime)
+    still, entered = torch.zeros_like(conditioning.picture), []
+    moved = still.clone()
+    moved[:, :, 2, 0, -1] = 1  # late, top and right
+    tokens = network.encoder(torch.zeros(1, 3, 9, 64, 96)).detach() * 0
+    marked = tokens.clone()
+    marked.unflatten(1, (3, *(side // 2 for side in still.shape[3:])))[:, 2, 0, -1] = 1
+    backbone.blocks(network.trunk)[0].register_forward_pre_hook(
+        lambda _, args, named: entered.append(args[0] if args else named["hidden_states"]), with_kwargs=True
+    )
+    for latents, control in ((still, tokens), (moved, tokens), (still, marked)):
+        network(backbone.inputs(latents, torch.tensor(1), conditioning), control)
+    by_latent, by_control = ((each != entered[0]).any(dim=2).nonzero().tolist() for each in entered[1:])
+    assert by_latent == by_control
+    assert len(by_control) == 1
+
+
+@every_family
+def test_guided_runs_and_follows_its_guide(family, backbone, runtime):
+    masks = np.ones((tiny.FRAMES, 64, 96), bool)
+    dark, light = (Guide(np.full((*masks.shape, 3), shade, np.uint8), masks) for shade in (0, 255))
+    first, second = (
+        ours(unscreened(backbone), runtime=runtime, guide=each, steps=8, guidance=1) for each in (dark, light)
+    )
+    assert np.abs(first - second).max() > 1e-3
+    assert runtime.notes == []
+
+
+@flow_families
+def test_guided_steps_have_the_noise_of_the_authors_on_wan_14b(family, backbone):
+    authors = diffusers.UniPCMultistepScheduler(**tiny.FLOW, flow_shift=3.0)
+    authors.set_timesteps(50)
+    assert guided_steps(authors.sigmas, *backbone.spec.guided_levels) == range(3, 7)
+
+
+@flow_families
+def test_a_solver_that_skips_steps_is_a_fresh_one_on_the_rest(family, backbone):
+    conditioning = backbone.conditioning(torch.randn(1, 4, 1, 2, 2), torch.zeros(1), 9)
+    solver = backbone.solver(10, conditioning, None)
+    fresh = diffusers.UniPCMultistepScheduler(**tiny.FLOW)
+    fresh.set_timesteps(sigmas=solver.levels[3:-1].numpy())
+    latents = expected = torch.randn(1, 4, 3, 2, 2)
+    for index, t in enumerate(fresh.timesteps, 3):
+        latents, expected = solver.step(latents.sin(), index, latents)[0], fresh.step(expected.sin(), t, expected)[0]
+    torch.testing.assert_close(latents[:, :, 1:], expected[:, :, 1:])
+    torch.testing.assert_close(latents[:, :, :1], conditioning.picture[:, :, :1], atol=0.03, rtol=0)
+
+
+@every_family
+def test_conditioning_encodes_the_picture_alone(family, backbone, runtime):
+    seen = []
+    backbone.vae.module(runtime).encoder.register_forward_pre_hook(lambda _, args: seen.append(args[0].shape[2]))
+    ours(backbone, steps=1, guidance=1)
+    assert seen == [1]
+
+
+@pytest.mark.parametrize(
+    ("family", "latents", "tokens", "billions"),
+    [
+        ("cogvideox", (16, 13, 60, 90), 17550, 5.6),
+        ("wan", (48, 31, 44, 80), 27280, 5.0),
+        ("cosmos", (16, 24, 88, 160), 84480, 2.0),
+    ],
+)
+def test_true_size_shapes_on_the_meta_device(family, latents, tokens, billions, folders, tmp_path):
+    backbone = open_backbone(edited(folders[family], tmp_path / "true", **TRUE_SIZE[family]))
+    spec, config = backbone.spec, backbone.config
+    with torch.device("meta"), torch.no_grad():
+        transformer = getattr(diffusers, backbone.anatomy.transformer_class).from_config(config)
+        width = config["num_attention_heads"] * config["attention_head_dim"]
+        network = ControlNet(Layout(family, config | {"num_layers": 8}, projection=width))
+        text = torch.empty(2, spec.prompt_tokens, config.get("text_dim") or config["text_embed_dim"])
+        conditioning = backbone.conditioning(torch.empty(1, latents[0], 1, *latents[2:]), text, spec.frames)
+        control = Control(network, network.encoder(torch.empty(1, 3, spec.frames, *spec.size[::-1])), 0.5)
+        prediction = predict(backbone, transformer, torch.empty(2, *latents), torch.tensor(1), conditioning, control)
+    assert (control.tokens.shape, prediction.shape) == ((1, tokens, width), (2, *latents))
+    assert round(transformer.num_parameters() / 1e9, 1) == billions
+
+
+@pytest.mark.parametrize(
+    ("family", "landscape", "portrait", "rest"),
+    [
+        ("cogvideox", tiny.SIZE, tiny.SIZE, (9, 8, 50, 6)),
+        ("wan", (1280, 704), (704, 1280), (121, 24, 50, 5)),
+        ("cosmos", (1280, 704), (1280, 704), (93, 16, 36, 8)),
+    ],
+)
+def test_settings_follow_the_backbone_and_the_picture(family, landscape, portrait, rest, backbone):
+    wide, square, tall = (settings_for(backbone, picture_size=size) for size in ((40, 30), (30, 30), (30, 40)))
+    assert (wide.size, square.size, tall.size) == (landscape, landscape, portrait)
+    assert (wide.frames, backbone.spec.fps, wide.steps, wide.guidance) == rest
+    assert settings_for(backbone, size=tiny.SIZE, picture_size=(30, 40)).size == tiny.SIZE
+
+
+def test_wan_makes_a_portrait_video_of_a_portrait_picture_as_the_stock_pipeline_does(folders):
+    backbone, push = open_backbone(folders["wan"], "float32"), disc_push((64, 96), (30, 40), 10, (10, 0))
+    backbone.spec = replace(backbone.spec, size=tiny.SIZE, frames=tiny.FRAMES, steps=3)
+    assert generate(push, PROMPT, backbone).frames.shape == (9, 96, 64, 3)
+    np.testing.assert_allclose(ours(backbone, push=push), stock("wan", folders["wan"], push), atol=1e-4, rtol=0)
+
+
+def test_a_controlnet_says_when_it_was_trained_at_another_size(folders, clips, tmp_path, runtime, brief_samples):
+    trained = open_controlnet(train(folders["wan"], clips, tmp_path, recipe=RECIPE.model_copy(update={"steps": 1})))
+    for frames in (9, 5):
+        ours(open_backbone(folders["wan"]), trained, runtime=runtime, frames=frames, steps=1)
+    assert runtime.notes == ["stage2.safetensors was trained at 96x64 with 9 frames. Set those to match its training."]
+
+
+@flow_families
+def test_a_bundled_config_suits_its_backbone(family, backbone):
+    config = load_config(family)
+    settings_for(backbone, size=config.world.size, frames=config.world.frames)
+    assert family in config.backbone.lower()
+    assert config.world.fps == backbone.spec.fps
+    assert isinstance(backbone, FAMILIES[family])
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("wan", {"size": (720, 480)}, "multiples of 32, not 720x480"),
+        ("wan", {"frames": 48}, "are 45 and 49"),
+        ("wan", {"prompt": "the " * 600}, "has 601 tokens and this backbone reads 512"),
+        ("cosmos", {"size": (2560, 1440)}, "up to 1920 pixels a side and 509 frames"),
+        ("cosmos", {"frames": 513}, "up to 1920 pixels a side and 509 frames"),
+        ("cosmos", {"prompt": " the" * 500}, "tokens and this backbone reads 512"),  # with its chat template
+    ],
+)
+def test_bad_settings_are_refused_before_any_weights_load(family, options, message, backbone, runtime):
+    with pytest.raises(KineMaskError, match=message):
+        ours(backbone, runtime=runtime, **options)
+    assert runtime.reports == []
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "message"),
+    [
+        ("wan", {"in_channels": 36}, "Use Wan2.2-TI2V-5B"),
+        ("wan", {"file": "vae/config.json", "scale_factor_spatial": 8}, "Use Wan2.2-TI2V-5B"),
+        ("wan", {"file": "scheduler/scheduler_config.json", "_class_name": "DDIMScheduler"}, "is not UniPC"),
+        ("cosmos", {"use_crossattn_projection": False}, "Use Cosmos-Predict2.5"),
+    ],
+)
+def test_a_relative_that_we_cannot_run_is_refused(family, changes, message, folders, tmp_path):
+    with pytest.raises(KineMaskError, match=message):
+        open_backbone(edited(folders[family], tmp_path / "relative", **changes))
+
+
+@pytest.mark.parametrize("family", ["cosmos"])
+class TestGuardrail:
+    VIDEO = ["video", "uint8", 9, 64, 96, 3]
+
+    def test_it_sees_every_prompt_and_video_and_only_its_video_is_shown(self, backbone, guardrail, runtime):
+        for seed in (1, 2):  # the second finds its text already encoded
+            frames = ours(backbone, runtime=runtime, steps=1, seed=seed)
+        assert guardrail() == [["text", PROMPT], self.VIDEO] * 2
+        assert (frames[:, :16, :16] == 1).all()
+        assert runtime.previews == []
+
+    def test_a_refused_prompt_loads_no_model(self, backbone, runtime):
+        with pytest.raises(KineMaskError, match="refused the prompt"):
+            ours(backbone, prompt="a forbidden thing", runtime=runtime)
+        assert {stage for stage, *_ in runtime.reports} == {"Running the guardrail"}
+
+    def test_a_refused_video_is_not_returned(self, backbone, monkeypatch):
+        monkeypatch.setattr(cosmos_guardrail.CosmosSafetyChecker, "check_video_safety", lambda *_: None)
+        with pytest.raises(KineMaskError, match="refused the video"):
+            ours(backbone, steps=1)
+
+    def test_a_missing_package_or_a_gated_download_says_what_to_do(self, family, folders, backbone, monkeypatch):
+        def gated(_):
+            raise OSError("401 Client Error")
+
+        monkeypatch.setattr(cosmos_guardrail.CosmosSafetyChecker, "__init__", gated)
+        with pytest.raises(KineMaskError, match=r"401 Client Error.*accept the terms.*HF_TOKEN"):
+            ours(backbone)
+        monkeypatch.setitem(sys.modules, "cosmos_guardrail", None)
+        with pytest.raises(KineMaskError, match=r"licence requires its guardrail.*pip install cosmos-guardrail"):
+            open_backbone(folders[family])
+
+    def test_fine_tuning_and_evaluation_pass_it(self, family, folders, clips, guardrail, tmp_path, brief_samples):
+        tuned = train(folders[family], clips, tmp_path / "run", (0,), RECIPE.model_copy(update={"steps": 1}))
+        evaluate_dataset(replace(clips, clips=clips.clips[:1]), open_backbone(tuned), None, Options(steps=1), Runtime())
+        assert [kind for kind, *_ in guardrail()] == ["text", *["text", "video"] * 2]

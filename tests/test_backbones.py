@@ -12,6 +12,7 @@ import torch
 from accelerate.state import AcceleratorState
 
 from kinemask.backbones import FAMILIES, open_backbone
+from kinemask.cli import commands
 from kinemask.config import Recipe, load_config
 from kinemask.controlnet import Control, ControlNet, Layout, open_controlnet, predict
 from kinemask.errors import KineMaskError
@@ -19,12 +20,13 @@ from kinemask.evaluation.report import Options, evaluate_dataset
 from kinemask.guided import Guide, guided_steps
 from kinemask.runtime import Runtime
 from kinemask.sampling import generate, settings_for
+from kinemask.selection import Segmenter
 from kinemask.training.loop import Objective
 from kinemask.training.run import Run, train_run
 from kinemask.training.samples import Samples, entries_of, fill_cache
 
 from .support import tiny, worlds
-from .support.pictures import disc_push
+from .support.pictures import disc_push, read_video
 from .support.stand_ins import cosmos_guardrail
 
 pytestmark = pytest.mark.usefixtures("guardrail")
@@ -80,9 +82,9 @@ def edited(folder, copy, file="transformer/config.json", **changes):
     return copy
 
 
-def train(folder, clips, output, stages=(2,), recipe=RECIPE, runtime=None):
+def train(folder, clips, output, stages=(2,), recipe=RECIPE):
     AcceleratorState._reset_state(True)
-    return train_run(Run(output, str(folder), [clips], recipe, stages), runtime or Runtime("cpu"))
+    return train_run(Run(output, str(folder), [clips], recipe, stages), Runtime("cpu"))
 
 
 def batch_of(clips, backbone):
@@ -118,8 +120,10 @@ def test_bfloat16_stays_with_the_stock_pipeline_and_takes_a_controlnet(family, f
 
 @every_family
 def test_training_lowers_the_loss_and_its_file_steers_this_family_alone(
-    family, backbone, folders, clips, tmp_path, monkeypatch, runtime, brief_samples
+    family, backbone, folders, clips, tmp_path, monkeypatch, brief_samples
 ):
+    runtime = Runtime("cpu")
+
     def loss(network):
         with torch.no_grad():
             return Objective(backbone, transformer, network, RECIPE, tiny.FRAMES)(batch)
@@ -208,6 +212,22 @@ def test_a_solver_that_skips_steps_is_a_fresh_one_on_the_rest(family, backbone):
         latents, expected = solver.step(latents.sin(), index, latents)[0], fresh.step(expected.sin(), t, expected)[0]
     torch.testing.assert_close(latents[:, :, 1:], expected[:, :, 1:])
     torch.testing.assert_close(latents[:, :, :1], conditioning.picture[:, :, :1], atol=0.03, rtol=0)
+
+
+@flow_families
+def test_out_of_memory_in_encoding_a_guide_or_in_decoding_is_retried_in_tiles(family, backbone, runtime):
+    vae, masks = backbone.vae.module(runtime), np.ones((5, 64, 288), bool)
+
+    def too_big(_, args):
+        if args[0].shape[2] > 1 and not vae.use_tiling:
+            raise torch.OutOfMemoryError
+
+    for layer in (vae.encoder, vae.post_quant_conv):
+        layer.register_forward_pre_hook(too_big)
+    guide = Guide(np.zeros((*masks.shape, 3), np.uint8), masks)
+    frames = ours(backbone, runtime=runtime, guide=guide, size=(288, 64), frames=5, steps=6, guidance=1)
+    assert frames.shape == (5, 64, 288, 3)
+    assert [note.split(" ran out")[0] for note in runtime.notes] == ["Encoding the guide", "Decoding"]
 
 
 @every_family
@@ -341,6 +361,15 @@ class TestGuardrail:
         monkeypatch.setitem(sys.modules, "cosmos_guardrail", None)
         with pytest.raises(KineMaskError, match=r"licence requires its guardrail.*pip install cosmos-guardrail"):
             open_backbone(folders[family])
+
+    def test_the_command_line_passes_it(self, family, folders, guardrail, tmp_path, monkeypatch):
+        monkeypatch.setattr(Segmenter, "select", lambda *_: PUSH.masks)
+        PUSH.picture.save(picture := tmp_path / "picture.png")
+        options = ["--arrow=40,32,60,32", "--size=96x64", "--frames=9", "--steps=1", f"--prompt={PROMPT}"]
+        arguments = ["generate", picture, "--backbone", folders[family], *options, "-o", tmp_path / "out.mp4"]
+        commands.main(list(map(str, arguments)), standalone_mode=False)
+        assert guardrail() == [["text", PROMPT], self.VIDEO]
+        assert read_video(tmp_path / "out.mp4")[0][:, :14, :14].min() > 240
 
     def test_fine_tuning_and_evaluation_pass_it(self, family, folders, clips, guardrail, tmp_path, brief_samples):
         tuned = train(folders[family], clips, tmp_path / "run", (0,), RECIPE.model_copy(update={"steps": 1}))

@@ -27,6 +27,21 @@ def read_picture(path: Path | str) -> Image.Image:
         return _to_rgb(ImageOps.exif_transpose(file))
 
 
+def read_labels(path: Path | str) -> NDArray[np.uint8]:
+    """A mask file as displayed: its numbers, such as `kinemask select` writes, or 1 where it is painted."""
+    with open_picture(path) as file:
+        picture = ImageOps.exif_transpose(file)
+        lossy = file.format not in ("PNG", "TIFF", "BMP", "GIF")
+    if picture.mode in ("1", "L", "P") and not picture.has_transparency_data and not lossy:
+        values = np.asarray(picture, np.uint8)
+    else:
+        colours = np.asarray(picture.convert("RGBA"))
+        values = colours[..., :3].max(axis=2) * (colours[..., 3] > 127)
+    if lossy or values.max() > limits.ARROWS + limits.OBJECTS:  # painted, with soft edges, and not numbered
+        return (values > values.max() // 2).astype(np.uint8)
+    return values.astype(np.uint8)
+
+
 @contextmanager
 def open_picture(path: Path | str) -> Iterator[Image.Image]:
     """A still picture of a size that we accept, not yet decoded."""

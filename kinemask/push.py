@@ -42,15 +42,19 @@ class Push:
         return Push(fit.image(self.picture), masks, points, self.velocities)
 
 
+def check_mask_size(masks: Mask, size: Size, name: str = "mask") -> None:
+    if masks.shape[1:] != size[::-1]:
+        found = "x".join(str(side) for side in masks.shape[:0:-1])
+        raise KineMaskError(f"The {name} is {found} but the picture is {size[0]}x{size[1]}.")
+
+
 def _check_masks(masks: Mask, size: Size, arrows: int) -> None:
     if not masks.any():
         raise KineMaskError(
             "The mask is empty, so nothing would move. (Load Image gives an empty one until you paint it.) "
             "Paint the object, or connect KineMask Select."
         )
-    if masks.shape[1:] != size[::-1]:
-        found = "x".join(str(side) for side in masks.shape[:0:-1])
-        raise KineMaskError(f"The mask is {found} but the picture is {size[0]}x{size[1]}.")
+    check_mask_size(masks, size)
     if len(masks) != arrows:
         raise KineMaskError(f"There are {arrows} arrow(s) but {len(masks)} mask(s). Each arrow needs its own.")
     for number, mask in enumerate(masks, 1):

@@ -5,10 +5,11 @@ registers even if a library is broken.
 """
 
 from . import host, models
+from .drafting import DenseVelocity, Draft, DraftMotion
 from .editing import Arrows, EventPrompt, Select, Sweep, VelocityMask
 from .loaders import LoadBackbone, LoadBackboneFiles, LoadControlNet, LoadSAM2
 from .previews import Previews
-from .rendering import Draft, Sampler
+from .rendering import Sampler
 from .routes import add_routes
 
 _NODES = (
@@ -23,6 +24,8 @@ _NODES = (
     LoadControlNet,
     Sampler,
     Draft,
+    DraftMotion,
+    DenseVelocity,
 )
 NODE_CLASS_MAPPINGS = {f"KineMask{node.__name__}": node for node in _NODES}
 NODE_DISPLAY_NAME_MAPPINGS = {name: f"KineMask {node.TITLE}" for name, node in NODE_CLASS_MAPPINGS.items()}

@@ -97,8 +97,7 @@ class VelocityMask:
         push = Push.of(arrows.picture, arrows.arrows, wires.to_masks(masks))
         fit = push.fit_for(shrunk_size(push.picture.size, 1024))
         preview = velocity.preview(velocity.encode(np.stack([fit.mask(mask) for mask in push.masks]), push.velocities))
-        image = torch.from_numpy(np.array(preview))[None] / 255
-        return {"ui": {"images": [host.show(preview)]}, "result": (push, image)}
+        return {"ui": {"images": [host.show(preview)]}, "result": (push, wires.to_image(preview))}
 
 
 class EventPrompt:

@@ -3,10 +3,13 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
+from ..kinemask import limits
 from ..kinemask.arrows import Arrow, Size, check_count
 from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import Mask, check_size
@@ -15,11 +18,21 @@ CATEGORY = "KineMask"
 ARROWS = "KINEMASK_ARROWS"
 SAM2 = "KINEMASK_SAM2"
 VELOCITY = "KINEMASK_VELOCITY"
+DRAFT = "KINEMASK_DRAFT"
 BACKBONE = "KINEMASK_BACKBONE"
 CONTROLNET = "KINEMASK_CONTROLNET"
 
 ARROWS_INPUT = (ARROWS, {"tooltip": "The picture with its arrows, from KineMask Arrows."})
 SAM2_INPUT = (SAM2, {"tooltip": "The model that finds objects, from KineMask Load SAM2."})
+DRAFT_INPUT = (DRAFT, {"tooltip": "The simulated motion, from KineMask Draft."})
+
+
+def whole(default: int, most: int, tooltip: str, step: int = 1) -> tuple[str, dict[str, Any]]:
+    return "INT", {"default": default, "min": 0, "max": most, "step": step, "tooltip": tooltip}
+
+
+def size_inputs(otherwise: str) -> dict[str, Any]:
+    return {side: whole(0, limits.VIDEO_SIDE, f"0 {otherwise}.", step=2) for side in ("width", "height")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +58,10 @@ def to_picture(image: torch.Tensor) -> Image.Image:
     # In strips: a float copy of a 50-megapixel photo would take 600 MB.
     strips = [(strip.float() * 255).round_().clamp_(0, 255).byte() for strip in rgb.split(64)]
     return Image.fromarray(torch.cat(strips).cpu().numpy())
+
+
+def to_image(picture: Image.Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(picture))[None] / 255
 
 
 def to_masks(mask: torch.Tensor) -> Mask:

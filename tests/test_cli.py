@@ -68,6 +68,25 @@ def test_draft_takes_the_editors_json_and_a_size(kinemask, tmp_path):
     assert read_video(tmp_path / "out.mp4")[0].shape == (49, 256, 256, 3)
 
 
+def test_draft_takes_your_masks_and_writes_a_preview_and_tracks(kinemask, example, tmp_path):
+    Image.fromarray((coloured(example, 0) + 2 * coloured(example, 2)).astype(np.uint8)).save(tmp_path / "masks.png")
+    extras = "--masks", "masks.png", "--masses", "1, 50", "--preview", "seen.png", "--tracks", "tracks.json"
+    assert kinemask("draft", "table.png", ARROW, *extras, "-o", "out.mp4").stderr == ""
+    frames, _ = read_video(tmp_path / "out.mp4")
+    assert centre(coloured(frames[-1], 2)) == pytest.approx(centre(coloured(frames[0], 2)), abs=4)  # too heavy to move
+    assert Image.open(tmp_path / "seen.png").size == (720, 480)
+    [track, *_] = json.loads((tmp_path / "tracks.json").read_text())
+    assert max(point["x"] for point in track) > track[0]["x"] + 80
+
+
+def test_guided_follows_the_arrow_with_no_controlnet(kinemask, tmp_path):
+    arguments = "--arrow", "104,238,200,238", "--backbone", "nano", "--guided", "--steps", 10, "-o", "out.mp4"
+    assert kinemask("generate", examples.NANO_PICTURE, *arguments).stderr == f"Note: {Nano.caveat}\n"
+    frames, _ = read_video(tmp_path / "out.mp4")
+    travel = centre(coloured(frames[-1], 0)) - centre(coloured(frames[0], 0))
+    assert travel[0] > 10 > 2 * abs(travel[1])
+
+
 def test_generate_with_a_predicted_prompt(kinemask, backbone_folder, controlnet_file, openai_server, tmp_path):
     models = "--backbone", backbone_folder, "--controlnet", controlnet_file
     result = kinemask("generate", "table.png", ARROW, *models, "--steps", 2, "-o", "out.mp4")
@@ -107,13 +126,17 @@ def test_a_missing_extra_is_named(monkeypatch):
         ("draft table.png --arrow 10,10,nan,10 -o out.mp4", "outside the picture"),
         ("draft table.png --arrow 10,10 -o out.mp4", "four numbers"),
         ("train --config nano --data . -o run", "not a dataset"),
-        ("dataset --config lost -o clips", "neither a file nor one of cogvideox, nano"),
+        ("dataset --config lost -o clips", "neither a file nor one of cogvideox, cosmos, nano, wan"),
         ("draft table.png -o out.mp4", "--arrow"),
         (f"draft table.png {ARROW}", "Missing option"),
         (f"draft table.png {ARROW} --size 721x480 -o out.mp4", "even numbers"),
         (f"draft table.png {ARROW} --size big -o out.mp4", "WIDTHxHEIGHT"),
         (f"draft table.png {ARROW} -o out.gif", "must end in .mp4"),
         (f"draft table.png {ARROW} -o text.png/out.mp4", "Cannot write"),
+        (f"draft table.png {ARROW} --preview table.png -o out.mp4", "also an input"),
+        (f"draft table.png {ARROW} --friction 9 -o out.mp4", "friction runs from"),
+        (f"generate table.png {ARROW} --backbone nano --bounce 0 -o out.mp4", "--bounce would do nothing"),
+        (f"generate table.png {ARROW} --backbone nano --dense -o out.mp4", "needs a ControlNet"),
         (f"select table.png {ARROW} -o ./table.png", "also an input"),
         (f"select table.png {ARROW} --sam2 lost.pt -o out.png", "lost.pt is not a file"),
         (f"generate table.png {ARROW} --backbone ./lost --prompt a -o out.mp4", "neither a folder nor"),

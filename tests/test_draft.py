@@ -1,70 +1,232 @@
-import math
+"""Draft, on painted scenes whose truth is known and on the example picture."""
+
+import json
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from kinemask import examples, physics
+from kinemask import draft, examples
 from kinemask.arrows import Arrow
-from kinemask.draft import draft
+from kinemask.draft import Stage, Tuning
+from kinemask.draft.exports import labels
 from kinemask.draft.holes import fill
-from kinemask.physics import FRICTION, GRAVITY, Body
+from kinemask.errors import KineMaskError
 from kinemask.push import Push
+from kinemask.velocity import velocity_mask
 
 from .support.pictures import centre, coloured, disc, iou, painted
 
-STEP = 0.005
+SIZE = 720, 480
+RED, BLUE, GREEN = (220, 20, 20), (20, 20, 220), (20, 160, 20)
 
 
-def can(position, radius, velocity=(0, 0, 0)):
-    return Body("cylinder", (radius, radius, 0.05), position, velocity)
+def box(left, top, right, bottom):
+    mask = np.zeros(SIZE[::-1], bool)
+    mask[top:bottom, left:right] = True
+    return mask
 
 
-def simulate(*arguments):
-    positions = physics.simulate(*arguments).positions
-    return positions - positions[0]
+EVERYWHERE, CUBE = box(0, 0, *SIZE), box(100, 300, 180, 380)
 
 
-def velocities(offsets):
-    return np.diff(offsets, axis=0) / STEP
+class NoSam2:
+    """With the user's own objects and surface, nothing may be asked of SAM2."""
+
+    def view(self, *_):
+        return None
 
 
-@settings(max_examples=15)
-@given(st.floats(0.3, 2.5), st.floats(0, 2 * math.pi))
-def test_a_slide_is_straight_and_as_long_as_coulombs_law_says(speed, angle):
-    heading = np.array([math.cos(angle), math.sin(angle)])
-    [end] = simulate([can((0, 0), 0.05, (*speed * heading, 0))], 30, 0.05)[-1]
-    distance = speed**2 / (2 * FRICTION * GRAVITY)
-    assert end[:2] == pytest.approx(distance * heading, abs=0.04 * distance)
+def staged(mover, step, *others, picture=None, lift=0.0, size=SIZE, frames=49, **tuning):
+    picture = picture or painted(SIZE, (mover, RED), *((other, BLUE) for other in others))
+    tail = centre(mover)
+    arrow = Arrow(tuple(tail / SIZE), tuple((tail + step) / SIZE), lift)
+    objects = np.array(others, bool).reshape(-1, *SIZE[::-1])
+    tuning = Tuning(**{"objects": objects, "surface": EVERYWHERE, "camera_angle": 25} | tuning)
+    return Stage(draft.simulate(Push.of(picture, [arrow], mover[None]), NoSam2(), tuning), size, frames, 16)
 
 
-@settings(max_examples=15)
-@given(st.floats(0.03, 0.1), st.floats(-0.05, 0.05))
-def test_a_collision_keeps_momentum_adds_no_energy_and_lets_nothing_through(radius, aside):
-    bodies = [can((0, 0), 0.05, (1.5, 0, 0)), can((0.2, aside), radius)]
-    offsets, masses = simulate(bodies, 60, STEP), np.array([0.05, radius]) ** 2
-    moving = velocities(offsets)[..., :2]
-    struck = np.argmax(np.linalg.norm(moving[:, 1], axis=1) > 1e-3)
-    gaps = np.linalg.norm(offsets[:, 1, :2] + (0.2, aside) - offsets[:, 0, :2], axis=1) - 0.05 - radius
-    assert gaps[struck + 1] < 0.001  # it does not move before it is touched
-    assert gaps.min() > -0.01
-    before, after = masses @ moving[struck - 1], masses @ moving[struck + 4]
-    assert after == pytest.approx(before, abs=0.02 * before[0] + masses.sum() * FRICTION * GRAVITY * 5 * STEP)
-    energy = (moving**2).sum(axis=2) @ masses
-    assert energy[struck + 4 :].max() < energy[struck - 1] < energy[0]
+def paths(stage):
+    """(T, N, 2): how far each object's centre has gone on screen."""
+    seen = stage.simulation.camera.project(stage.poses.positions)
+    return seen - seen[0]
 
 
-def test_a_throw_rises_as_high_as_it_should():
-    heights = simulate([can((0, 0), 0.05, (0, 0, 2))], 120, STEP)[:, 0, 2]
-    assert heights.max() == pytest.approx(2**2 / (2 * GRAVITY), rel=0.02)
-    assert heights[-1] == pytest.approx(0, abs=0.002)
+def tilts(stage):
+    return np.degrees(np.arccos(stage.poses.rotations[-1, :, 2, 2].clip(-1, 1)))
+
+
+@settings(max_examples=12)
+@given(st.floats(0, 6.28), st.floats(20, 70), st.sampled_from([25, 45, 80]))
+def test_a_free_object_slides_twice_the_arrow(angle, length, camera_angle):
+    step = length * np.array([np.cos(angle), np.sin(angle)])
+    travel = paths(staged(box(320, 220, 400, 290), step, camera_angle=camera_angle))[-1, 0]
+    assert travel == pytest.approx(2 * step, abs=0.12 * length + 1)
+
+
+def test_friction_shortens_a_slide_and_bounce_parts_a_collision():
+    assert paths(staged(CUBE, (100, 0), friction=0.6))[-1, 0, 0] == pytest.approx(100, abs=8)
+    dead, lively = (paths(staged(CUBE, (150, 0), box(230, 300, 310, 380), bounce=each))[-1, :, 0] for each in (0, 0.9))
+    assert dead[0] - dead[1] == pytest.approx(50, abs=12)  # the gap is closed, and they go on together
+    assert lively[1] > 2 * dead[1]
+    assert lively[0] < 65
+
+
+def test_a_large_object_hardly_yields_unless_it_is_said_to_be_light():
+    scene = box(100, 330, 150, 380), (120, 0), box(250, 200, 450, 400)
+    assert paths(staged(*scene))[-1, 1, 0] < 3 < 20 < paths(staged(*scene, masses=[1, 0.02]))[-1, 1, 0]
+    with pytest.raises(KineMaskError, match=r"3 masses but 2 object"):
+        staged(*scene, masses=[1, 1, 1])
+
+
+def test_nothing_moves_before_it_is_touched_and_nothing_passes_through():
+    stage = staged(CUBE, (170, 0), box(240, 300, 320, 380), box(350, 300, 430, 380), box(600, 150, 660, 200))
+    first, second, third, bystander = paths(stage)[..., 0].T
+    assert third[-1] > 5
+    assert not bystander.any()
+    for behind, ahead, gap in ((first, second, 60), (second, third, 30)):
+        assert not ahead[behind < gap - 5].any()
+        assert (behind - ahead).max() < gap + 6
+
+
+def test_a_tall_thing_topples_and_a_squat_one_does_not():
+    stage = staged(CUBE, (150, 0), box(280, 140, 325, 380), frames=97)
+    assert tilts(stage)[0] < 5 < 60 < tilts(stage)[1]
+    rows, columns = np.nonzero(labels(stage)[-1] == 2)
+    assert np.ptp(columns) > 1.5 * np.ptp(rows)
+
+
+def test_a_ball_rolls_without_slipping():
+    ball, spot = disc(SIZE, (200, 300), 50), disc(SIZE, (200, 270), 9)
+    stage = staged(ball, (22, 0), picture=painted(SIZE, (ball, RED), (spot, BLUE)))
+    travel, last = paths(stage)[-1, 0], draft.render(stage).frames[-1]
+    assert travel[0] == pytest.approx(25 * np.pi, abs=8)  # a quarter turn
+    assert centre(coloured(last, 2)) - travel - (200, 300) == pytest.approx((30, 0), abs=22)
+
+
+def test_a_flat_thing_that_is_struck_off_centre_spins():
+    stage = staged(box(100, 200, 170, 250), (120, 0), box(240, 215, 290, 400), camera_angle=85)
+    assert abs(np.degrees(np.arcsin(stage.poses.rotations[-1, 1, 1, 0]))) > 4
+
+
+def test_it_falls_off_the_table_and_not_before_the_edge():
+    table = box(0, 280, 300, 480)
+    path = paths(staged(CUBE, (130, 0), surface=table))[:, 0]
+    assert np.abs(path[path[:, 0] < 120, 1]).max() < 2
+    assert path[:, 1].max() > 200
+
+
+def test_a_wall_stops_it():
+    rows = paths(staged(CUBE, (0, -120), surface=box(0, 280, 720, 480)))[:, 0, 1]
+    assert -95 < rows.min() < -40
+
+
+def test_it_grows_as_it_comes_nearer():
+    areas = (labels(staged(box(320, 200, 400, 270), (0, 70))) == 1).sum(axis=(1, 2))
+    assert areas[-1] > 1.3 * areas[0]
+
+
+def test_what_is_nearer_hides_what_passes_behind_it():
+    post = box(300, 200, 340, 460)
+    stage = staged(box(100, 240, 160, 290), (95, 0), post)
+    last = draft.render(stage).frames[-1]
+    assert coloured(last, 2)[post].mean() > 0.97
+    assert 300 < coloured(last, 0).sum() < 1500
+
+
+def test_a_shadow_goes_along_and_leaves_no_ghost():
+    shadow = disc(SIZE, (195, 368), 38) & box(0, 345, 720, 388)
+    stage = staged(CUBE, (150, 0), picture=painted(SIZE, (shadow, (100, 100, 100)), (CUBE, RED)))
+    frames, floor = draft.render(stage).frames.astype(int), np.asarray(painted(SIZE))
+    travel = round(paths(stage)[-1, 0, 0])
+    assert np.abs(frames[-1] - 170)[CUBE | shadow].mean() < 4
+    assert frames[-1][np.roll(shadow & ~CUBE, travel, axis=1)].mean() < 125
+    for untouched in (np.s_[:280], np.s_[420:], np.s_[:, :70], np.s_[:, 600:]):
+        assert (frames[(slice(None), *np.index_exp[untouched])] == floor[untouched]).all()
+
+
+def test_what_moves_fast_is_blurred_and_what_rests_is_sharp():
+    row = draft.render(staged(CUBE, (180, 0))).frames[:, 340, :, 1]
+    fast, resting = (np.sum((row[frame] > 40) & (row[frame] < 150)) for frame in (2, -1))
+    assert resting <= 3 < 6 <= fast
+
+
+def test_every_size_shows_the_same_motion():
+    stage = staged(CUBE, (150, 0), box(240, 300, 320, 380))
+    small = Stage(stage.simulation, (360, 240), 25, 8)
+    for number in (1, 2):
+        assert 2 * centre(labels(small)[6] == number) == pytest.approx(centre(labels(stage)[12] == number), abs=2)
+
+
+def test_masks_and_tracks_follow_the_frames():
+    stage = staged(CUBE, (150, 0), box(240, 300, 320, 380), box(600, 150, 660, 200))
+    frames, masks, tracks = draft.render(stage).frames, draft.moving_masks(stage), draft.tracks(stage)
+    for frame in (0, 10, 48):
+        moving = coloured(frames[frame], 0) | coloured(frames[frame], 2) & ~box(600, 150, 660, 200)
+        assert iou(masks[frame], moving) > 0.9
+        columns, rows = tracks.paths[frame].astype(int).T
+        assert moving[rows, columns].tolist() == [True] * 12 + [False] * 8
+    assert tracks.visible.all()
+    assert not np.ptp(tracks.paths[:, 12:], axis=0).any()
+    for points, count in ((None, 49), (121, 121)):
+        parsed = np.array([[(at["x"], at["y"]) for at in track] for track in json.loads(tracks.as_json(points))])
+        assert parsed.shape == (20, count, 2)
+        assert parsed[:, [0, -1]] == pytest.approx(tracks.paths[[0, -1]].swapaxes(0, 1), abs=0.01)
+
+
+def test_dense_velocity_masks_start_as_the_arrow_fade_and_leave_out_what_is_struck():
+    stage = staged(CUBE, (150, 0), box(240, 300, 320, 380))
+    dense, seen = draft.velocity_masks(stage), labels(stage)
+    np.testing.assert_array_equal(dense[:, 0], velocity_mask(stage.push, 1)[:, 0])
+    speeds = dense[1].max(axis=(1, 2))
+    assert 0.9 * speeds[0] < speeds[1] < speeds[0]
+    assert not speeds[-1]
+    assert not dense[:, 1:][:, seen[1:] != 1].any()
+
+
+@pytest.mark.parametrize(
+    ("tuning", "message"),
+    [
+        ({"friction": 0}, "friction runs from 0.05 to 2, not 0"),
+        ({"bounce": float("nan")}, "bounce runs from"),
+        ({"masses": [1, -2]}, "mass runs from"),
+        ({"camera_angle": 5}, "camera angle runs from 10"),
+        ({"surface": np.ones((64, 64), bool)}, "surface's mask is 64x64 but the picture is 720x480"),
+        ({"objects": np.ones((1, 64, 64), bool)}, "objects' mask is 64x64"),
+    ],
+)
+def test_bad_tuning_is_named(tuning, message):
+    with pytest.raises(KineMaskError, match=message):
+        staged(CUBE, (100, 0), **tuning)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32))
+def test_any_scene_gives_a_video_that_starts_as_the_picture(seed):
+    rng = np.random.default_rng(seed)
+    size = tuple(rng.choice([17, 90, 400], 2).tolist())
+
+    def blot():
+        (left, right), (top, bottom) = (np.sort(rng.integers(0, side, 2)) for side in size)
+        mask = np.zeros(size[::-1], bool)
+        mask[top : bottom + 1, left : right + 1] = True
+        return disc(size, (left + 0.5, top + 0.5), 0.6 + (right - left) / 4) if rng.random() < 0.4 else mask
+
+    picture = Image.fromarray(rng.integers(0, 256, (*size[::-1], 3), np.uint8))
+    push = Push.of(picture, [Arrow(*map(tuple, rng.random((2, 2))), lift=rng.choice([0, 0.7]))], blot()[None])
+    tuning = Tuning(objects=np.array([blot(), blot()]), surface=blot(), camera_angle=rng.choice([None, 10, 90]))
+    stage = Stage(draft.simulate(push, NoSam2(), tuning), (64, 48), 9, 4)
+    np.testing.assert_array_equal(draft.render(stage).frames[0], stage.picture)
+    assert np.isfinite(draft.tracks(stage).paths).all()
+    assert np.abs(draft.velocity_masks(stage)).max() <= 1
 
 
 def test_a_hole_across_a_horizon_is_filled_with_both_sides():
     truth = np.where(np.arange(100)[:, None, None] < 50, 200, 60) * np.ones((100, 120, 3), np.float32)
     hole = disc((120, 100), (60, 50), 25)
-    filled = fill(np.where(hole[..., None], 0, truth), hole)
+    filled = fill(np.where(hole[..., None], 0, truth), hole, np.zeros_like(hole))
     assert np.abs(filled - truth)[hole].mean() < 6
     np.testing.assert_array_equal(filled[~hole], truth[~hole])
 
@@ -72,7 +234,7 @@ def test_a_hole_across_a_horizon_is_filled_with_both_sides():
 @pytest.fixture
 def drafted(segmenter, example):
     def run(*arrows, **options):
-        return draft(Push.of(example, arrows, segmenter.select(example, arrows)), segmenter, **options).frames
+        return draft.draft(Push.of(example, arrows, segmenter.select(example, arrows)), segmenter, **options).frames
 
     return run
 
@@ -89,11 +251,14 @@ def test_the_tin_hits_the_block_and_the_block_the_peg(drafted, example):
     np.testing.assert_array_equal(frames[:, 340:], np.broadcast_to(frames[0, 340:], frames[:, 340:].shape))
 
 
-@pytest.mark.parametrize("step", [(-0.05, 0), (0, 0.1), (0.04, 0.12), (-0.04, -0.06)])
-def test_a_free_object_slides_twice_the_arrow(drafted, step):
-    frames = drafted(Arrow((0.2, 0.52), (0.2 + step[0], 0.52 + step[1])))
-    travel = centre(coloured(frames[-1], 0)) - centre(coloured(frames[0], 0))
-    assert travel == pytest.approx(2 * np.multiply(step, (720, 480)), abs=6)
+def test_a_chain_is_found_to_its_end(segmenter):
+    discs = [disc(SIZE, (100 + 70 * place, 280), 28) for place in range(5)]
+    picture = painted(SIZE, *zip(discs, (RED, BLUE, GREEN, BLUE, GREEN), strict=True))
+    push = Push.of(picture, [Arrow((0.14, 0.58), (0.39, 0.58))], discs[0][None])
+    simulation = draft.simulate(push, segmenter, Tuning(bounce=0.9))
+    assert simulation.poses.started[-1].tolist() == [True] * 5
+    assert all(max(iou(solid.thing.mask, each) for solid in simulation.solids) > 0.85 for each in discs)
+    assert draft.preview(simulation).size == SIZE
 
 
 def test_lift_throws(drafted):
@@ -106,7 +271,7 @@ def test_lift_throws(drafted):
 def test_any_mask_gives_a_video(segmenter, example, mask):
     masks = np.zeros((1, 480, 720), bool)
     masks[0][mask] = True
-    frames = draft(Push.of(example, [examples.ARROW], masks), segmenter, frames=5).frames
+    frames = draft.draft(Push.of(example, [examples.ARROW], masks), segmenter, frames=5).frames
     np.testing.assert_array_equal(frames[0], example)
 
 

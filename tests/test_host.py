@@ -9,7 +9,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from kinemask import examples
+from kinemask import catalog, examples
 from kinemask.arrows import Arrow, dump_arrows
 from kinemask.backbones import open_backbone
 from kinemask.controlnet import open_controlnet
@@ -197,7 +197,7 @@ def test_a_bad_model_name_is_refused_at_the_queue(comfyui, name, message):
 
 def test_models_under_extra_paths_are_listed(comfyui):
     listed = comfyui.json("/object_info/KineMaskLoadBackbone")["KineMaskLoadBackbone"]["input"]["required"]["model"][0]
-    assert listed == ["zai-org/CogVideoX-5b-I2V", "nano", TINY.replace("\\", "/")]
+    assert listed == [*catalog.BACKBONES, "nano", TINY.replace("\\", "/")]
 
 
 def test_load_images_empty_mask_counts_as_no_mask(comfyui):

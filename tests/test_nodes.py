@@ -29,7 +29,7 @@ print(*(name for name, node in pack.NODE_CLASS_MAPPINGS.items() if node.INPUT_TY
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     public = "Arrows LoadSAM2 Select Sweep VelocityMask EventPrompt LoadBackbone LoadBackboneFiles "
-    public += "LoadControlNet Sampler Draft"
+    public += "LoadControlNet Sampler Draft DraftMotion DenseVelocity"
     assert result.stdout.split() == [f"KineMask{name}" for name in public.split()]
 
 

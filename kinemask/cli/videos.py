@@ -1,7 +1,5 @@
 """The commands that turn a picture and an arrow into a mask or a video."""
 
-import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,45 +8,13 @@ import numpy as np
 from PIL import Image
 
 from .. import catalog, examples
-from ..arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
-from ..errors import KineMaskError
-from ..files import check_output, replacing
+from ..arrows import Arrow, Size
+from ..files import check_output, replacing, write_text
 from ..picture import read_picture
 from ..push import Push
 from ..video import draft_size
 from .base import PATH, commands, terminal
-
-
-def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> Size | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*", text)):
-        raise click.BadParameter(f"write it as WIDTHxHEIGHT, such as 720x480, not {text!r}.")
-    return int(match[1]), int(match[2])
-
-
-def _push_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("-o", "--output", type=PATH, required=True, help="The file to write or replace."),
-        click.option("--sam2", default=catalog.SAM2_MODELS[0], metavar="NAME|FILE", help="The model that selects."),
-        click.option("--arrows", "arrows_file", type=PATH, help="A file of the editor's JSON, instead of --arrow."),
-        click.option("--arrow", multiple=True, metavar="X0,Y0,X1,Y1", help="Tail and head in pixels. Repeatable."),
-        click.argument("picture", type=PATH),
-    ):
-        command = option(command)
-    return command
-
-
-def _read(
-    suffix: str, picture: Path, arrow: Sequence[str], arrows_file: Path | None, sam2: str, output: Path
-) -> tuple[Image.Image, Sequence[Arrow]]:
-    if bool(arrow) == bool(arrows_file):
-        raise KineMaskError("Give either --arrow X0,Y0,X1,Y1 or --arrows FILE.")
-    check_output(output, suffix, [picture, Path(sam2), *filter(None, [arrows_file])])
-    image = read_picture(picture)
-    arrows = read_arrows(arrows_file) if arrows_file else [arrow_from_pixels(text, image.size) for text in arrow]
-    check_count(arrows)
-    return image, arrows
+from .jobs import parse_size, push_options, read_job, refuse_tuning, tuning_options
 
 
 @commands.command()
@@ -78,78 +44,97 @@ def demo(output: Path) -> None:
 
 
 @commands.command()
-@_push_options
+@push_options
 def select(**options: Any) -> None:
     """Write the object under each arrow's tail, as a PNG: 0 is background, n is arrow n."""
-    image, arrows = _read(".png", **options)
-    from ..selection import Segmenter
-
-    masks = Segmenter(options["sam2"]).select(image, arrows, terminal())
+    job = read_job(".png", options)
+    masks = job.push(terminal()).masks
     labels = np.zeros(masks.shape[1:], np.uint8)
     for index in sorted(range(len(masks)), key=lambda index: -np.count_nonzero(masks[index])):
         labels[masks[index]] = index + 1  # smaller objects last, so that none is hidden
-    with replacing(options["output"]) as scratch:
-        Image.fromarray(labels).save(scratch, "PNG")
+    _save(Image.fromarray(labels), job.output)
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    with replacing(path) as scratch:
+        picture.save(scratch, "PNG")
 
 
 @commands.command("draft")
-@_push_options
-@click.option("--size", callback=_size, metavar="WxH", help="By default the picture's, up to a megapixel.")
+@push_options
+@tuning_options
+@click.option("--size", callback=parse_size, metavar="WxH", help="By default the picture's, up to a megapixel.")
 @click.option("--frames", default=catalog.DRAFT_FRAMES, help="How many frames, at 16 a second.")
-def draft_command(size: Size | None, frames: int, **options: Any) -> None:
+@click.option("--preview", type=PATH, help="Also write a PNG of the numbered objects and the surface.")
+@click.option("--tracks", type=PATH, help="Also write point tracks as JSON, one point a frame.")
+def draft_command(size: Size | None, frames: int, preview: Path | None, tracks: Path | None, **options: Any) -> None:
     """Simulate the push with cut-outs, on a CPU."""
-    image, arrows = _read(".mp4", **options)
-    size = draft_size(image.size, size, frames)
-    from ..draft import draft
-    from ..selection import Segmenter
+    job = read_job(".mp4", options, {".png": preview, ".json": tracks})
+    size = draft_size(job.picture.size, size, frames)
+    from .. import draft
 
-    runtime, segmenter = terminal(), Segmenter(options["sam2"])
-    push = Push.of(image, arrows, segmenter.select(image, arrows, runtime))
-    draft(push, segmenter, size, frames, runtime).save(options["output"])
+    runtime = terminal()
+    stage = draft.Stage(draft.simulate(job.push(runtime), job.segmenter, job.tuning, runtime), size, frames, draft.FPS)
+    draft.render(stage, runtime).save(job.output)
+    if preview:
+        _save(draft.preview(stage.simulation), preview)
+    if tracks:
+        write_text(tracks, draft.tracks(stage).as_json())
 
 
 @commands.command("generate")
-@_push_options
+@push_options
 @click.option(
-    "--backbone", required=True, metavar="NAME|DIR", help=f"A folder, nano, or a name such as {catalog.BACKBONES[0]}."
+    "--backbone", required=True, metavar="NAME|DIR", help=f"A folder, nano, or a name such as {catalog.BACKBONES[1]}."
 )
-@click.option("--controlnet", metavar="nano|FILE", help="Without one, the arrows do not steer the video.")
+@click.option("--controlnet", metavar="nano|FILE", help="Without one or --guided, the arrows do not steer the video.")
+@click.option("--guided", is_flag=True, help="Follow the motion of a draft. It needs no ControlNet.")
+@click.option("--dense", is_flag=True, help="Give a ControlNet the draft's velocity mask in every frame.")
 @click.option("--signal", type=click.Choice(catalog.SIGNALS), help="What a ControlNet without metadata was trained on.")
 @click.option("--control-weight", type=float, help="By default the ControlNet's own, which is 0.5 in the paper.")
 @click.option("--prompt", help="What happens. By default a vision model predicts it, which needs OPENAI_API_KEY.")
 @click.option("--negative-prompt", default="", help="What to steer away from.")
 @click.option("--event-model", default=catalog.EVENT_MODEL, help="The vision model that predicts the prompt.")
-@click.option("--size", callback=_size, metavar="WxH", help="By default the backbone's.")
+@click.option("--size", callback=parse_size, metavar="WxH", help="By default the backbone's.")
 @click.option("--frames", type=int, help="By default the backbone's.")
 @click.option("--steps", type=int, help="By default the backbone's.")
 @click.option("--guidance", type=float, help="By default the backbone's. 1 turns it off and halves the work.")
 @click.option("--seed", default=0, help="The same seed gives the same video.")
 @click.option("--precision", type=click.Choice(catalog.PRECISIONS), default="auto", help="Of the models' weights.")
+@tuning_options
 def generate_command(
     backbone: str,
     controlnet: str | None,
+    guided: bool,
+    dense: bool,
     signal: str | None,
     prompt: str | None,
     event_model: str,
     precision: str,
     **options: Any,
 ) -> None:
-    """Let a video model decide what follows the push. This is the paper's method."""
-    inputs = {name: options.pop(name) for name in ("picture", "arrow", "arrows_file", "sam2", "output")}
-    image, arrows = _read(".mp4", **inputs)
+    """Let a video model make what follows the push. With a ControlNet, this is the paper's method."""
+    if not (guided or dense):
+        refuse_tuning("it tunes the draft, so it needs --guided or --dense")
+    job = read_job(".mp4", options)
     from ..backbones import open_backbone
     from ..controlnet import open_controlnet
+    from ..draft import simulate
     from ..events import predict_event
-    from ..sampling import check_prompt, generate, settings_for
-    from ..selection import Segmenter
+    from ..sampling import check_prompt, settings_for
+    from ..steering import Steering, check_dense, generate_steered
 
-    runtime, segmenter = terminal(), Segmenter(inputs["sam2"])
+    runtime, segmenter = terminal(), job.segmenter
     checkpoint = open_controlnet(controlnet, signal) if controlnet else None
+    if dense:
+        check_dense(checkpoint)
     model = open_backbone(backbone, precision, runtime)
-    settings = settings_for(model, checkpoint, **options)
+    settings = settings_for(model, checkpoint, picture_size=job.picture.size, **options)
     if prompt is None and model.spec.prompt_tokens:
-        prompt = predict_event(image, arrows, event_model, runtime)
+        prompt = predict_event(job.picture, job.arrows, event_model, runtime)
         runtime.note(f"The predicted prompt is: {prompt}")
     check_prompt(prompt or "", model)
-    push = Push.of(image, arrows, segmenter.select(image, arrows, runtime))
-    generate(push, prompt or "", model, checkpoint, settings, runtime).save(inputs["output"])
+    push = job.push(runtime)
+    simulation = simulate(push, segmenter, job.tuning, runtime) if guided or dense else None
+    steering = Steering(push, simulation if guided else None, simulation if dense else None)
+    generate_steered(steering, prompt or "", model, checkpoint, settings, runtime).save(job.output)

@@ -10,9 +10,8 @@ from PIL import Image
 from ..config import World
 from ..foreign import run_in
 from ..picture import read_picture
-from .camera import Camera
 from .raycast import AMBIENT, Bytes
-from .scenes import Scene
+from .scenes import Scene, camera_of
 from .textures import texture
 
 SCRIPT = Path(__file__).with_name("blender_script.py")
@@ -25,7 +24,7 @@ def check(python: Path) -> None:
 
 def render(world: World, scene: Scene, python: Path) -> tuple[Bytes, Bytes]:
     """As `raycast.render`."""
-    camera, motion = Camera(world), scene.motion
+    camera, motion = camera_of(world), scene.motion
     poses = np.concatenate([motion.rotations, motion.positions[..., None]], axis=3)
     moved = np.r_[True, np.abs(np.diff(poses, axis=0)).max(axis=(1, 2, 3)) > 1e-5]  # frames at rest are drawn once
     job = {

@@ -10,8 +10,7 @@ from PIL import Image, ImageFilter
 
 from ..config import World
 from ..physics import Array, Body
-from .camera import Camera
-from .scenes import Scene
+from .scenes import Scene, camera_of
 from .textures import texture
 
 AMBIENT = 0.45  # the share of light that comes from the sky, and so reaches into shadows
@@ -56,7 +55,7 @@ def render(world: World, scene: Scene) -> tuple[Bytes, Bytes]:
 
 class _View:
     def __init__(self, world: World) -> None:
-        self.world, self.camera = world, Camera(world)
+        self.world, self.camera = world, camera_of(world)
         self.samples = 3 if world.size[0] < 256 else 2  # along each side of a pixel
         self.unseen = 0.05 * world.span / world.size[0]  # a movement too small to draw again
         across, down = ((np.arange(side * self.samples) + 0.5) / self.samples for side in world.size)

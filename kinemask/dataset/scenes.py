@@ -7,10 +7,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from ..camera import Camera
 from ..config import World
 from ..errors import KineMaskError
 from ..physics import Array, Body, Motion, simulate
-from .camera import Camera
 from .textures import PATTERNS
 
 Kind = Literal["simple", "interactions"]
@@ -33,7 +33,7 @@ class Scene:
 
 def make_scene(world: World, kind: Kind, split: Split, seed: int) -> Scene:
     rng = np.random.default_rng([seed, get_args(Kind).index(kind), get_args(Split).index(split)])
-    camera, count = Camera(world), int(rng.integers(*world.objects, endpoint=True))
+    camera, count = camera_of(world), int(rng.integers(*world.objects, endpoint=True))
     pushed = 1 if rng.random() < 0.7 else int(rng.integers(1, min(world.most_pushed, count - 1), endpoint=True))
     for _ in range(ATTEMPTS):
         if len(bodies := _place(world, camera, count, rng)) < count:
@@ -108,3 +108,7 @@ def _colours(count: int, split: Split, plain: bool, rng: np.random.Generator) ->
     hues = (hues + rng.uniform(-HUE_JITTER, HUE_JITTER, count)) / HUES % 1
     tones = np.full((count, 2), 0.9) if plain else rng.uniform(0.55, 0.95, (count, 2))
     return np.array([colorsys.hsv_to_rgb(hue, *tone) for hue, tone in zip(hues, tones, strict=True)])
+
+
+def camera_of(world: World) -> Camera:
+    return Camera(world.size, world.pitch, world.field_of_view, world.span)

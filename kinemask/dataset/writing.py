@@ -11,9 +11,8 @@ from .. import velocity
 from ..files import replacing
 from ..video import Video
 from . import blender, raycast
-from .camera import Camera
 from .clips import Clip, Manifest, Truth, begin_dataset
-from .scenes import make_scene
+from .scenes import camera_of, make_scene
 
 SHEET_CLIPS = 6
 
@@ -45,7 +44,7 @@ def _write_clip(clip: Clip, manifest: Manifest, blender_python: Path | None) -> 
     frames, labels = blender.render(world, scene, blender_python) if blender_python else raycast.render(world, scene)
     truth = Truth(
         labels=labels,
-        arrows=Camera(world).as_arrows(scene.motion.positions, scene.motion.velocities) / world.full_speed,
+        arrows=camera_of(world).as_arrows(scene.motion.positions, scene.motion.velocities) / world.full_speed,
         shapes=np.array([body.shape for body in scene.bodies]),
         half_sizes=np.array([body.half_size for body in scene.bodies]),
         colours=scene.colours,

@@ -2,16 +2,33 @@
 
 from .. import catalog
 from ..arrows import Size
+from ..guided import Guide
 from ..push import Push
 from ..runtime import Runtime
 from ..selection import Segmenter
+from ..tuning import Tuning
 from ..video import Video, draft_size
 from .compositing import composite
-from .motion import move
-from .obstacles import find_obstacles
-from .things import Thing
+from .exports import Tracks, moving_masks, tracks, velocity_masks
+from .preview import preview
+from .simulation import Simulation, simulate
+from .staging import Stage
 
-__all__ = ["draft"]
+__all__ = [
+    "FPS",
+    "Simulation",
+    "Stage",
+    "Tracks",
+    "Tuning",
+    "draft",
+    "guide",
+    "moving_masks",
+    "preview",
+    "render",
+    "simulate",
+    "tracks",
+    "velocity_masks",
+]
 
 FPS = 16
 
@@ -22,11 +39,16 @@ def draft(
     size: Size | None = None,
     frames: int = catalog.DRAFT_FRAMES,
     runtime: Runtime | None = None,
+    tuning: Tuning | None = None,
 ) -> Video:
-    runtime = runtime or Runtime()
-    fit = push.fit_for(draft_size(push.picture.size, size, frames))
-    view = segmenter.view(push.picture, runtime)
-    push = push.fitted(fit)
-    pushed = [Thing(mask, velocity) for mask, velocity in zip(push.masks, push.velocities, strict=True)]
-    things = pushed + find_obstacles(push.picture, pushed, view, fit, runtime)
-    return Video(composite(push.picture, things, move(things, frames), runtime), FPS)
+    size = draft_size(push.picture.size, size, frames)
+    return render(Stage(simulate(push, segmenter, tuning, runtime), size, frames, FPS), runtime)
+
+
+def render(stage: Stage, runtime: Runtime | None = None) -> Video:
+    return Video(composite(stage, runtime or Runtime()), stage.fps)
+
+
+def guide(stage: Stage, runtime: Runtime | None = None) -> Guide:
+    """For guided sampling, from a stage at the backbone's size, frame count and frame rate."""
+    return Guide(composite(stage, runtime or Runtime()), moving_masks(stage))

@@ -1,52 +1,136 @@
-"""Guesses what was behind an object."""
+"""Guesses what was behind an object: lines are carried through the hole, and grain is borrowed from around it."""
+
+import itertools
+import math
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 
-from ..picture import Mask
+from ..picture import Mask, bounds
 
 Pixels = NDArray[np.float32]
-ROW_PREFERENCE = 30  # table edges and horizons run across a picture, so a row says far more than a column
+SLOPES = (0.0, 0.06, -0.06, 0.15, -0.15, 0.3, -0.3, 0.55, -0.55, 1.0, -1.0)
+STEEP_SLOPES = (0.0, 0.15, -0.15, 0.5, -0.5)
+MOST_CELLS = 10_000  # a larger hole is studied at a lower resolution
 
 
-def fill(pixels: Pixels, unknown: Mask) -> Pixels:
-    """(H, W, 3) pixels with the unknown ones painted from those around them."""
-    if unknown.all():
-        return np.broadcast_to(pixels.mean(axis=(0, 1)), pixels.shape).copy()
-    smooth = _blur_known(pixels, ~unknown, (1.0, 5.0))
-    across, across_weight, mirrored = _along_rows(smooth, unknown)
-    down, down_weight, _ = _along_rows(smooth.transpose(1, 0, 2), unknown.T)
-    across_weight, down_weight = across_weight[..., None] * ROW_PREFERENCE, down_weight.T[..., None]
-    total = across_weight + down_weight
-    base = (across * across_weight + down.transpose(1, 0, 2) * down_weight) / np.maximum(total, 1e-9)
-    base = _blur_known(np.where(unknown[..., None], base, smooth), total[..., 0] > 0, (1.5, 3.0))
-    base[total[..., 0] == 0] = pixels[~unknown].mean(axis=0)
-    return np.where(unknown[..., None], base + _grain(pixels - smooth, unknown, mirrored), pixels).astype(np.float32)
+def fill(pixels: Pixels, hole: Mask, hidden: Mask) -> Pixels:
+    """(H, W, 3) pixels with the hole painted. `hidden` marks other objects, whose colours must not run into it."""
+    known = ~(hole | hidden)
+    if not hole.any() or hole.all():
+        return pixels
+    if not known.any():
+        known = ~hole
+    cell = math.ceil(math.sqrt(hole.sum() / MOST_CELLS))
+    small, clear = shrink(pixels, cell), shrink(known, cell) > 0.99
+    if not clear.any():
+        return np.where(hole[..., None], pixels[known].mean(axis=0), pixels)
+    smooth, open_ = blur_known(small, clear, 1.0), shrink(hole, cell) > 0
+    base = smooth.copy()
+    base[open_] = _along_lines(smooth, clear, open_)
+    base = blur_known(base, clear | open_, 0.8)
+    rows, columns = np.nonzero(hole)
+    shifts = (
+        _grain_sources(base, np.abs(small - smooth).mean(axis=2), clear, open_)[rows // cell, columns // cell] * cell
+    )
+    base = enlarge(base, cell, hole.shape)
+    source = (rows + shifts[:, 0]).clip(0, hole.shape[0] - 1), (columns + shifts[:, 1]).clip(0, hole.shape[1] - 1)
+    grain = (pixels[source] - base[source]) * known[source][:, None]
+    cap = 4 * np.median(np.abs(grain))  # so that an outline is not copied with it
+    filled = pixels.copy()
+    filled[rows, columns] = base[rows, columns] + grain.clip(-cap, cap)
+    return filled
 
 
-def _blur_known(pixels: Pixels, known: Mask, sigma: tuple[float, float]) -> Pixels:
-    weight = known.astype(np.float32)[..., None]
-    blurred = ndimage.gaussian_filter(np.dstack([pixels * weight, weight]), (*sigma, 0), truncate=2.5)
-    return np.asarray(blurred[..., :3] / np.maximum(blurred[..., 3:], 1e-6))
+def shrink(array: Pixels | Mask, cell: int) -> Pixels:
+    """Means over square cells."""
+    if array.ndim == 3:
+        return np.dstack([shrink(plane, cell) for plane in np.moveaxis(array, 2, 0)])
+    return np.asarray(Image.fromarray(array.astype(np.float32)).reduce(cell))
 
 
-def _along_rows(pixels: Pixels, unknown: Mask) -> tuple[Pixels, Pixels, NDArray[np.intp]]:
-    """Blends each row's nearest known pixels. Also gives how near they are, and the column mirrored in the nearer."""
-    width = unknown.shape[1]
-    rows, columns = np.arange(len(unknown))[:, None], np.arange(width)
-    left = np.maximum.accumulate(np.where(unknown, -1, columns), axis=1)
-    right = np.minimum.accumulate(np.where(unknown, width, columns)[:, ::-1], axis=1)[:, ::-1]
-    from_left = ((left >= 0) / np.maximum(columns - left, 1)).astype(np.float32)
-    from_right = ((right < width) / np.maximum(right - columns, 1)).astype(np.float32)
-    weight = from_left + from_right
-    blend = pixels[rows, left] * from_left[..., None] + pixels[rows, right % width] * from_right[..., None]
-    mirrored = (2 * np.where(from_left >= from_right, left, right) - columns).clip(0, width - 1)
-    return blend / np.maximum(weight, 1e-9)[..., None], weight, mirrored
+def enlarge(array: Pixels, cell: int, shape: tuple[int, ...]) -> Pixels:
+    if array.ndim == 3:
+        return np.dstack([enlarge(plane, cell, shape) for plane in np.moveaxis(array, 2, 0)])
+    box = 0, 0, shape[1] / cell, shape[0] / cell
+    return np.asarray(
+        Image.fromarray(array.astype(np.float32)).resize((shape[1], shape[0]), Image.Resampling.BILINEAR, box)
+    )
 
 
-def _grain(detail: Pixels, unknown: Mask, mirrored: NDArray[np.intp]) -> Pixels:
-    """The surroundings' fine texture, capped so that an edge beside the hole is not copied into it."""
-    cap = 2 * np.median(np.abs(detail[~unknown]))
-    detail = np.where(unknown[..., None], 0, detail.clip(-cap, cap))
-    return np.take_along_axis(detail, mirrored[..., None], axis=1)
+def blur_known(pixels: Pixels, known: Mask, sigma: float) -> Pixels:
+    """A blur that draws on the known pixels alone, and so spreads them a little way into the rest."""
+    weight = known.astype(np.float32)[None]
+    planes = np.vstack([np.moveaxis(pixels, 2, 0) * weight, weight])
+    blurred = ndimage.gaussian_filter(planes, (0, sigma, sigma), truncate=2.5)
+    return np.ascontiguousarray(np.moveaxis(blurred[:-1] / np.maximum(blurred[-1], 1e-6), 0, 2))
+
+
+def _along_lines(pixels: Pixels, known: Mask, hole: Mask) -> Pixels:
+    """Blends the two ends of the lines through each pixel. A line counts if they agree, and more if it runs on."""
+    edges = _edges(pixels, known)
+    rows, columns = np.nonzero(hole)
+    lines = [_line(pixels, edges, known, rows, columns, slope) for slope in SLOPES]
+    turned = pixels.transpose(1, 0, 2), edges.transpose(1, 0, 2)[..., ::-1], known.T, columns, rows
+    lines += [_line(*turned, slope) for slope in STEEP_SLOPES]
+    colours, weights = map(np.array, zip(*lines, strict=True))
+    weights[0] *= 6  # table edges and horizons run across a picture, and legs and posts run up it
+    weights[len(SLOPES)] *= 2
+    weights += 1e-20
+    blend = np.einsum("kp,kpc->pc", weights / weights.sum(axis=0), colours)
+    return np.where(weights.max(axis=0)[:, None] > 2e-20, blend, pixels[known].mean(axis=0))
+
+
+def _edges(pixels: Pixels, known: Mask) -> Pixels:
+    """The structure tensor: the local means of xx, xy and yy, where x and y are the brightness's gradient."""
+    grey = np.pad(pixels.mean(axis=2), 1, "edge")
+    across, down = (grey[1:-1, 2:] - grey[1:-1, :-2]) / 2, (grey[2:, 1:-1] - grey[:-2, 1:-1]) / 2
+    return blur_known(np.dstack([across * across, across * down, down * down]), known, 2.0)
+
+
+def _line(
+    pixels: Pixels, edges: Pixels, known: Mask, rows: NDArray[np.intp], columns: NDArray[np.intp], slope: float
+) -> tuple[Pixels, Pixels]:
+    """For each of these pixels, the colour that the line of this slope gives it, and how far to trust it."""
+    (height, width), every = known.shape, np.arange(known.shape[1], dtype=np.int16)
+    rise = np.rint(slope * every).astype(np.intp)
+    lanes = rows - rise[columns]
+    sheared = np.arange(lanes.min(), lanes.max() + 1)[:, None] + rise  # each of its rows is one line
+    seen = (sheared >= 0) & (sheared < height) & known[sheared.clip(0, height - 1), every]
+    at = lanes - lanes.min(), columns
+    left = np.maximum.accumulate(np.where(seen, every, -1), axis=1)[at]
+    right = np.minimum.accumulate(np.where(seen, every, width)[:, ::-1], axis=1)[:, ::-1][at]
+    ends = np.stack([left, right])
+    found, gaps = (ends >= 0) & (ends < width), np.abs(ends - columns).clip(1).astype(np.float32)
+    ends = ends.clip(0, width - 1)
+    places = (lanes + rise[ends]).clip(0, height - 1), ends
+    colours, tensors = pixels[places], edges[places]
+    shares = found / gaps
+    colour = np.einsum("ep,epc->pc", shares / (shares.sum(axis=0) + 1e-9), colours)
+    crossing = np.sqrt(np.abs(tensors @ np.array([1, 2 * slope, slope**2], np.float32)) / (1 + slope**2))
+    running = np.sqrt(np.abs(tensors @ np.array([slope**2, -2 * slope, 1], np.float32)) / (1 + slope**2))
+    both = found.all(axis=0)
+    mismatch = np.where(both, np.abs(colours[0] - colours[1]) @ np.full(3, 1 / 3, np.float32), 25)
+    runs_on = (((running + 1) / (crossing + 1)).clip(0.2, 8) ** found).prod(axis=0)
+    length = np.where(both, gaps.sum(axis=0), 3 * (gaps * found).sum(axis=0) + 1) * math.hypot(1, slope)
+    return colour, found.any(axis=0) * runs_on**1.5 / (length * (mismatch + 3) ** 2.5)
+
+
+def _grain_sources(base: Pixels, busy: Pixels, known: Mask, hole: Mask) -> NDArray[np.intp]:
+    """(H, W, 2): for each pixel of the hole, the shift to a known one of the most like colour."""
+    left, top, right, bottom = bounds(hole)
+    width, height = right - left, bottom - top
+    across, down = np.array([0, 0.3, -0.3, 0.6, -0.6, 1, -1]) * width, np.array([0, 0.2, -0.2, 0.55, -0.55]) * height
+    shifts = np.array(list(itertools.product(down, across)))[1:].astype(np.intp)
+    grey = base.mean(axis=2)
+    usual = np.median(busy[known])
+    padded = np.pad(np.stack([grey, np.abs(busy - usual) + 300 * ~known]), ((0, 0), (height,) * 2, (width,) * 2))
+    padded[1, :height] = padded[1, -height:] = padded[1, :, :width] = padded[1, :, -width:] = 300
+    windows = np.stack([padded[:, top + y + height :, left + x + width :][:, :height, :width] for y, x in shifts])
+    costs = np.abs(windows[:, 0] - grey[top:bottom, left:right]) + windows[:, 1]
+    costs = ndimage.uniform_filter(costs, (1, 9, 9)) + 3 * (shifts[:, :1, None] != 0)
+    sources = np.zeros((*hole.shape, 2), np.intp)
+    sources[top:bottom, left:right] = shifts[costs.argmin(axis=0)]
+    return sources

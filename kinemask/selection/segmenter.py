@@ -35,7 +35,7 @@ SPECK = 0.02  # islands and holes under this share of an object's area are noise
 class Candidate:
     """One of SAM2's three answers to a prompt."""
 
-    logits: NDArray[np.float32]  # (256, 256) over the whole picture, positive inside
+    logits: NDArray[np.float32]  # a square over the whole picture, positive inside
     confidence: float  # SAM2's own estimate of its IoU
 
     @cached_property
@@ -103,12 +103,17 @@ class View:
     def __init__(self, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
         self._model = model
         self._embedding = embedding
-        self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=64)
+        self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=2**25, getsizeof=_bytes)
         self._lock = threading.Lock()
 
-    def candidates(self, include: Sequence[Point], exclude: Sequence[Point] = ()) -> list[Candidate]:
-        """SAM2's masks for these points: those that obey the most points first, then the most whole."""
-        key = tuple(include), tuple(exclude)
+    def candidates(
+        self, include: Sequence[Point], exclude: Sequence[Point] = (), rough: bool = False
+    ) -> list[Candidate]:
+        """SAM2's masks for these points: those that obey the most points first, then the most whole.
+
+        Rough ones have half the resolution, and take a quarter of the time.
+        """
+        key = tuple(include), tuple(exclude), rough
 
         def rank(candidate: Candidate) -> tuple[int, float]:
             # A lone tail may sit in a ring's hole or on glass, so only points added on purpose must be obeyed.
@@ -117,20 +122,34 @@ class View:
 
         with self._lock:
             if key not in self._answers:
-                self._answers[key] = sorted(self._decode(include, exclude), key=rank, reverse=True)
+                self._answers[key] = sorted(self._decode(include, exclude, rough), key=rank, reverse=True)
             return self._answers[key]
 
     def chosen(self, arrow: Arrow) -> Candidate:
         return self.candidates((arrow.tail, *arrow.include), arrow.exclude)[arrow.candidate]
 
+    @cached_property
+    def _maps(self) -> list[torch.Tensor]:
+        return [*self._embedding, self._model.get_image_wide_positional_embeddings()]
+
+    @cached_property
+    def _rough_maps(self) -> list[torch.Tensor]:
+        return [torch.nn.functional.avg_pool2d(level, 2) for level in self._maps]
+
     @torch.inference_mode()
-    def _decode(self, include: Sequence[Point], exclude: Sequence[Point]) -> list[Candidate]:
-        output = self._model(
-            image_embeddings=self._embedding,
-            input_points=torch.tensor([[[*include, *exclude]]], dtype=torch.float32) * SAM2_SIDE,
-            input_labels=torch.tensor([[[1] * len(include) + [0] * len(exclude)]]),
+    def _decode(self, include: Sequence[Point], exclude: Sequence[Point], rough: bool) -> list[Candidate]:
+        fine, middle, coarse, positions = self._rough_maps if rough else self._maps
+        points = torch.tensor([[[*include, *exclude]]], dtype=torch.float32) * SAM2_SIDE
+        labels = torch.tensor([[[1] * len(include) + [0] * len(exclude)]])
+        prompt, no_mask = self._model.prompt_encoder(points, labels, None, None)
+        masks, confidences, *_ = self._model.mask_decoder(
+            coarse, positions, prompt, no_mask[..., :1, :1], True, [fine, middle]
         )
-        return list(map(Candidate, output.pred_masks[0, 0].numpy(), output.iou_scores[0, 0].tolist()))
+        return list(map(Candidate, masks[0, 0].numpy(), confidences[0, 0].tolist()))
+
+
+def _bytes(candidates: Sequence[Candidate]) -> int:
+    return sum(candidate.logits.nbytes for candidate in candidates)
 
 
 class Segmenter:

@@ -1,0 +1,123 @@
+"""The options that name a picture, its arrows and its masks, and reading them before any model loads."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+from click.core import ParameterSource
+from PIL import Image
+
+from .. import catalog
+from ..arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
+from ..errors import KineMaskError
+from ..files import check_output
+from ..picture import Mask, read_labels, read_picture
+from ..push import Push, check_mask_size
+from ..sweeps import parse_numbers
+from ..tuning import Tuning
+from .base import PATH
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
+    from ..selection import Segmenter
+
+Command = Callable[..., None]
+_PHYSICS = ("friction", "bounce", "camera_angle")
+
+
+def parse_size(_context: click.Context, _option: click.Parameter, text: str | None) -> Size | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*", text)):
+        raise click.BadParameter(f"write it as WIDTHxHEIGHT, such as 720x480, not {text!r}.")
+    return int(match[1]), int(match[2])
+
+
+def _all(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+push_options = _all(
+    click.argument("picture", type=PATH),
+    click.option("--arrow", multiple=True, metavar="X0,Y0,X1,Y1", help="Tail and head in pixels. Repeatable."),
+    click.option("--arrows", "arrows_file", type=PATH, help="A file of the editor's JSON, instead of --arrow."),
+    click.option("--sam2", default=catalog.SAM2_MODELS[0], metavar="NAME|FILE", help="The model that selects."),
+    click.option("-o", "--output", type=PATH, required=True, help="The file to write or replace."),
+)
+tuning_options = _all(
+    click.option(
+        "--masks", type=PATH, help="Your own, as `select` writes them. Higher numbers mark the other objects."
+    ),
+    click.option("--surface", type=PATH, help="A mask of the top of what the objects stand on."),
+    click.option("--friction", default=Tuning.friction, help="More stops a slide sooner, and topples more."),
+    click.option("--bounce", default=Tuning.bounce, help="The share of their closing speed at which objects part."),
+    click.option(
+        "--masses", default="", metavar="A,B,...", help="Factors on the objects' weights, as they are numbered."
+    ),
+    click.option("--camera-angle", type=float, help="Degrees below the horizon. By default it is guessed."),
+)
+
+
+def refuse_tuning(reason: str) -> None:
+    for name in (*_PHYSICS, "masses", "surface"):
+        if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
+            raise KineMaskError(f"--{name.replace('_', '-')} would do nothing: {reason}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    picture: Image.Image
+    arrows: Sequence[Arrow]
+    given: Push | None  # if the user brought the masks
+    tuning: Tuning
+    sam2: str
+    output: Path
+
+    @cached_property
+    def segmenter(self) -> "Segmenter":
+        from ..selection import Segmenter
+
+        return Segmenter(self.sam2)
+
+    def push(self, runtime: "Runtime") -> Push:
+        return self.given or Push.of(
+            self.picture, self.arrows, self.segmenter.select(self.picture, self.arrows, runtime)
+        )
+
+
+def read_job(suffix: str, options: dict[str, Any], extras: dict[str, Path | None] | None = None) -> Job:
+    """Takes its options out of `options`. `extras` are further outputs, by their suffixes."""
+    files = {name: options.pop(name, None) for name in ("picture", "arrows_file", "masks", "surface")}
+    typed, sam2, output = (options.pop(name) for name in ("arrow", "sam2", "output"))
+    if bool(typed) == bool(files["arrows_file"]):
+        raise KineMaskError("Give either --arrow X0,Y0,X1,Y1 or --arrows FILE.")
+    for ending, path in ({suffix: output} | (extras or {})).items():
+        if path:
+            check_output(path, ending, [Path(sam2), *filter(None, files.values())])
+    picture = read_picture(files["picture"])
+    arrows = [arrow_from_pixels(text, picture.size) for text in typed] or read_arrows(files["arrows_file"])
+    check_count(arrows)
+    given, objects = _read_masks(files["masks"], picture, arrows) if files["masks"] else (None, None)
+    surface = read_labels(files["surface"]) > 0 if files["surface"] else None
+    physics = {name: options.pop(name) for name in _PHYSICS if name in options}
+    masses = parse_numbers(options.pop("masses", ""), "masses")
+    tuning = Tuning(**physics, masses=masses, objects=objects, surface=surface)
+    tuning.check(picture.size)
+    return Job(picture, arrows, given, tuning, sam2, output)
+
+
+def _read_masks(path: Path, picture: Image.Image, arrows: Sequence[Arrow]) -> tuple[Push, Mask | None]:
+    labels = read_labels(path)
+    check_mask_size(labels[None] > 0, picture.size)
+    masks = labels == np.arange(1, max(labels.max(), 1) + 1)[:, None, None]
+    return Push.of(picture, arrows, masks[: len(arrows)]), masks[len(arrows) :] if len(masks) > len(arrows) else None

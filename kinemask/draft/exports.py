@@ -1,0 +1,105 @@
+"""A draft's motion in the forms that steer video models: masks, velocity masks and point tracks."""
+
+import json
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from .. import physics, velocity
+from ..physics import Array
+from ..picture import Mask
+from .bodies import HIGHEST_THROW
+from .cutouts import Layer
+from .poses import moved
+from .staging import Stage
+from .things import Thing, crop, grown
+
+POINTS = 6  # tracks on each object that moves
+ANCHORS = 8  # tracks on the backdrop, which tell a model to keep the camera still
+ATI_POINTS = 121  # in a track, whatever the video's length
+
+
+def labels(stage: Stage) -> NDArray[np.uint8]:
+    """(T, H, W): n + 1 where object n is seen, and 0 elsewhere."""
+    outlines = {thing: _outline(thing) for thing in (*stage.things.values(), *stage.scenery)}
+    video = np.empty((stage.frames, *stage.size[::-1]), np.uint8)
+    for frame in range(stage.frames):
+        if frame and not stage.changed(frame):
+            video[frame] = video[frame - 1]
+            continue
+        canvas = Image.new("L", stage.size)
+        for item in stage.far_to_near(frame):
+            if isinstance(item, Thing):
+                canvas.paste(0, outlines[item].corner, outlines[item].image)
+            elif layer := outlines[stage.things[item]].warped(stage.maps[frame, item], stage.size):
+                canvas.paste(item + 1, layer.corner, Image.fromarray(np.asarray(layer.image) > 127))
+        video[frame] = np.asarray(canvas)
+    return video
+
+
+def _outline(thing: Thing) -> Layer:
+    box = thing.around(2)
+    return Layer(Image.fromarray(crop(thing.mask, box)).convert("L"), box[:2])
+
+
+def moving_masks(stage: Stage) -> Mask:
+    """(T, H, W): every object that moves at some time, struck ones included."""
+    return np.concatenate([[False], stage.poses.started[-1]])[labels(stage)]
+
+
+def velocity_masks(stage: Stage) -> velocity.Field:
+    """(3, T, H, W): the paper's control video with every frame filled, as stage 1 sees it. Pushed objects alone."""
+    push, count = stage.push, len(stage.push.masks)
+    arrows = stage.simulation.camera.as_arrows(stage.poses.positions[:, :count], stage.poses.velocities[:, :count])
+    arrows[..., 0] /= math.sqrt(2 * physics.GRAVITY * HIGHEST_THROW)
+    drawn, simulated = (np.linalg.norm(each[:, 1:], axis=1, keepdims=True) for each in (push.velocities, arrows[0]))
+    arrows[..., 1:] *= drawn / np.maximum(simulated, 1e-9)
+    video, numbers = velocity.velocity_mask(push, stage.frames), np.arange(1, count + 1)[:, None, None]
+    for frame, seen in enumerate(labels(stage)[1:], 1):
+        video[:, frame] = velocity.encode(seen == numbers, arrows[frame] * (np.abs(arrows[frame]) > 0.02))
+    return video
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    paths: Array  # (T, K, 2), in the video's pixels
+    visible: Mask  # (T, K)
+
+    def as_json(self, points: int | None = None) -> str:
+        """The track string of ComfyUI's Wan nodes, with one point a frame or this many over the same time."""
+        frames = np.arange(len(self.paths))
+        times = np.linspace(0, frames[-1], points or len(frames))
+        tracks = np.apply_along_axis(lambda values: np.interp(times, frames, values), 0, self.paths).round(2)
+        return json.dumps([[{"x": x, "y": y} for x, y in track] for track in tracks.swapaxes(0, 1).tolist()])
+
+
+def tracks(stage: Stage) -> Tracks:
+    """Points on each object that moves, then points on the backdrop that nothing passes over."""
+    seen = labels(stage)
+    moving = [index for index in stage.things if stage.poses.started[-1, index]]
+    paths, owners = [], []
+    for index in moving:
+        points = _spread_over(seen[0] == index + 1, POINTS, 0.25 * stage.things[index].radius)
+        paths.append(moved(stage.maps[:, index], points))
+        owners += [index + 1] * len(points)
+    anchors = _spread_over(seen.max(axis=0) == 0, ANCHORS, 0.04 * max(stage.size))
+    path = np.concatenate([*paths, np.broadcast_to(anchors, (stage.frames, *anchors.shape))], axis=1)
+    inside = ((path >= 0) & (path < stage.size)).all(axis=2)
+    columns, rows = np.moveaxis(path.clip(0, np.subtract(stage.size, 1)).astype(int), 2, 0)
+    return Tracks(path, inside & (seen[np.arange(stage.frames)[:, None], rows, columns] == owners + [0] * len(anchors)))
+
+
+def _spread_over(mask: Mask, count: int, margin: float) -> Array:
+    """(K, 2) points well inside a mask: one in the middle, then each as far as can be from those before."""
+    inner = ~grown(~np.pad(mask, 1), round(margin))[1:-1, 1:-1]
+    pixels = np.argwhere(inner if inner.any() else mask)[:, ::-1].astype(float) + 0.5
+    if not len(pixels):
+        return pixels
+    pixels = pixels[:: 1 + len(pixels) // 5000]
+    chosen = [pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]]
+    while len(chosen) < min(count, len(pixels)):
+        chosen.append(pixels[np.linalg.norm(pixels[:, None] - chosen, axis=2).min(axis=1).argmax()])
+    return np.array(chosen)

@@ -1,0 +1,41 @@
+"""What a user may say about a draft, beyond the arrows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import limits
+from .arrows import Size
+from .errors import KineMaskError
+from .picture import Mask
+from .push import check_mask_size
+
+FRICTION = 0.3
+RANGES = {"friction": (0.05, 2.0), "bounce": (0.0, 0.95), "camera_angle": (10.0, 90.0), "mass": (0.01, 100.0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    friction: float = FRICTION
+    bounce: float = 0.35  # the share of their closing speed at which two objects part
+    masses: Sequence[float] = ()  # factors on what each object's size gives, in the preview's order
+    camera_angle: float | None = None  # degrees below the horizon, in place of the guess
+    objects: Mask | None = None  # (K, H, W): the objects that no arrow pushes, in place of the search
+    surface: Mask | None = None  # (H, W): the top of what they stand on
+
+    def __post_init__(self) -> None:
+        given = [("friction", self.friction), ("bounce", self.bounce), ("camera_angle", self.camera_angle)]
+        for name, value in [*given, *(("mass", mass) for mass in self.masses)]:
+            low, high = RANGES[name]
+            if value is not None and not low <= value <= high:
+                raise KineMaskError(f"The {name.replace('_', ' ')} runs from {low:g} to {high:g}, not {value:g}.")
+
+    def check(self, size: Size) -> None:
+        """Against the picture, which is of this size."""
+        if self.objects is not None:
+            check_mask_size(self.objects, size, "objects' mask")
+            if len(self.objects) > limits.OBJECTS:
+                raise KineMaskError(f"There are {len(self.objects)} objects, and the limit is {limits.OBJECTS}.")
+        if self.surface is not None:
+            check_mask_size(self.surface[None], size, "surface's mask")
+            if not self.surface.any():
+                raise KineMaskError("The surface's mask is empty. Paint the top of what the objects stand on.")

@@ -1,0 +1,148 @@
+"""The nodes that simulate a push, and hand its motion on."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ..kinemask import catalog, limits, velocity
+from ..kinemask.picture import Mask, shrunk_size
+from ..kinemask.push import Push
+from ..kinemask.sweeps import parse_numbers
+from ..kinemask.tuning import RANGES, Tuning
+from . import host, wires
+from .rendering import video_outputs
+from .wires import Drawing
+
+if TYPE_CHECKING:
+    from ..kinemask.draft import Stage
+
+
+def _number(name: str, default: float, step: float, tooltip: str) -> tuple[str, dict[str, Any]]:
+    low, high = RANGES[name]
+    return "FLOAT", {"default": default, "min": min(low, default), "max": high, "step": step, "tooltip": tooltip}
+
+
+def _painted(mask: torch.Tensor | None, otherwise: str, runtime: host.HostRuntime) -> Mask | None:
+    """Load Image gives an empty mask until it is painted."""
+    masks = None if mask is None else wires.to_masks(mask)
+    if masks is not None and not masks.any():
+        runtime.note(otherwise)
+        return None
+    return masks
+
+
+class Draft:
+    TITLE = "Draft"
+    DESCRIPTION = "A rigid-body simulation of cut-outs. It needs no GPU, key or checkpoint."
+    CATEGORY = wires.CATEGORY
+    FUNCTION = "run"
+    RETURN_TYPES = ("IMAGE", "VIDEO", wires.DRAFT, "IMAGE")
+    RETURN_NAMES = ("frames", "video", "draft", "preview")
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        masses = "Factors on the objects' weights, as the preview numbers them. 1, 5 makes object 2 heavy."
+        return {
+            "required": {
+                "arrows": wires.ARROWS_INPUT,
+                "sam2": wires.SAM2_INPUT,
+                **wires.size_inputs("keeps the picture's size, up to a megapixel"),
+                "frames": wires.whole(catalog.DRAFT_FRAMES, limits.FRAMES, "How many frames, at 16 a second."),
+            },
+            "optional": {
+                "masks": ("MASK", {"tooltip": "One mask an arrow. Without any, SAM2 selects."}),
+                "objects": ("MASK", {"tooltip": "One mask for each other object. Without any, they are found."}),
+                "surface": ("MASK", {"tooltip": "The top of what the objects stand on. Without it, it is found."}),
+                "friction": _number("friction", Tuning.friction, 0.05, "More stops a slide sooner, and topples more."),
+                "bounce": _number("bounce", Tuning.bounce, 0.05, "At 0, objects that collide go on together."),
+                "masses": ("STRING", {"default": "", "tooltip": masses}),
+                "camera_angle": _number("camera_angle", 0.0, 5, "Degrees below the horizon, from 10. 0 guesses."),
+            },
+        }
+
+    def run(
+        self,
+        arrows: Drawing,
+        sam2: Any,
+        width: int,
+        height: int,
+        frames: int,
+        masks: torch.Tensor | None = None,
+        **tuning: Any,
+    ) -> dict[str, Any]:
+        from ..kinemask import draft
+        from ..kinemask.video import draft_size
+
+        runtime, picture = host.HostRuntime(), arrows.picture
+        size, tuned = draft_size(picture.size, wires.to_size(width, height), frames), self.tuning(runtime, **tuning)
+        given = _painted(masks, "The mask is empty, so SAM2 selects instead.", runtime)
+        push = Push.of(picture, arrows.arrows, sam2.select(picture, arrows.arrows, runtime) if given is None else given)
+        stage = draft.Stage(draft.simulate(push, sam2, tuned, runtime), size, frames, draft.FPS)
+        return video_outputs(
+            draft.render(stage, runtime), runtime, stage, wires.to_image(draft.preview(stage.simulation))
+        )
+
+    @staticmethod
+    def tuning(
+        runtime: host.HostRuntime,
+        objects: torch.Tensor | None = None,
+        surface: torch.Tensor | None = None,
+        masses: str = "",
+        camera_angle: float = 0.0,
+        **physics: float,
+    ) -> Tuning:
+        tops = _painted(surface, "The surface's mask is empty, so the surface is found instead.", runtime)
+        return Tuning(
+            physics.get("friction", Tuning.friction),
+            physics.get("bounce", Tuning.bounce),
+            parse_numbers(masses, "masses"),
+            camera_angle or None,
+            _painted(objects, "The objects' mask is empty, so they are found instead.", runtime),
+            None if tops is None else np.asarray(tops.any(axis=0)),
+        )
+
+
+class DraftMotion:
+    TITLE = "Draft Motion"
+    DESCRIPTION = "A draft's motion as masks and point tracks, for Wan-Move, ATI and other tools."
+    CATEGORY = wires.CATEGORY
+    FUNCTION = "run"
+    RETURN_TYPES = ("IMAGE", "MASK", "TRACKS", "STRING", "STRING", "INT", "INT", "INT")
+    RETURN_NAMES = ("start_image", "masks", "tracks", "track_string", "ati_tracks", "width", "height", "length")
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        return {"required": {"draft": wires.DRAFT_INPUT}}
+
+    def run(self, draft: "Stage") -> tuple[Any, ...]:
+        from ..kinemask.draft import exports
+
+        found, masks = exports.tracks(draft), torch.from_numpy(exports.moving_masks(draft)).float()
+        tracks = {
+            "track_path": torch.from_numpy(found.paths).float(),
+            "track_visibility": torch.from_numpy(found.visible),
+        }
+        strings = found.as_json(), found.as_json(exports.ATI_POINTS)
+        return wires.to_image(draft.picture), masks, tracks, *strings, *draft.size, draft.frames
+
+
+class DenseVelocity:
+    TITLE = "Dense Velocity"
+    DESCRIPTION = "A velocity mask with every frame filled from a draft, as a stage-1 ControlNet was trained on."
+    CATEGORY = wires.CATEGORY
+    FUNCTION = "run"
+    RETURN_TYPES = (wires.VELOCITY, "IMAGE")
+    RETURN_NAMES = ("velocity", "preview")
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        return {"required": {"draft": wires.DRAFT_INPUT}}
+
+    def run(self, draft: "Stage") -> tuple[Any, torch.Tensor]:
+        from ..kinemask.draft import Stage, velocity_masks
+
+        # The wire holds the simulation, not the control video: the Sampler alone knows the size and the frame count.
+        width, height = (max(16, side // 2 * 2) for side in shrunk_size(draft.size, 480))
+        video = velocity_masks(Stage(draft.simulation, (width, height), draft.frames, draft.fps))
+        return draft.simulation, torch.cat([wires.to_image(velocity.preview(frame)) for frame in video.swapaxes(0, 1)])

@@ -8,6 +8,7 @@ SAM2_MODELS = tuple(f"facebook/sam2.1-hiera-{size}" for size in ("tiny", "small"
 BACKBONES = ("zai-org/CogVideoX-5b-I2V", "Wan-AI/Wan2.2-TI2V-5B-Diffusers", "nvidia/Cosmos-Predict2.5-2B")
 REVISIONS = {BACKBONES[2]: "diffusers/base/post-trained"}  # where the main branch is not in diffusers' layout
 PRECISIONS = ("auto", "bfloat16", "float16", "float32")
+QUALITIES = ("reference", "fast")
 SIGNALS = ("velocity-mask", "point-force")
 CONTROL_WEIGHT = 0.5
 EVENT_MODEL = "gpt-6.2-sol"

@@ -7,17 +7,18 @@ from functools import partial
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from . import limits
+from . import catalog, limits
 from .arrows import Size
 from .backbones import Backbone, Conditioning, Solver, as_pixels
 from .controlnet import Checkpoint, Control, predict
 from .controlnet.network import width_of
 from .controlnet.signals import DRAWERS
 from .errors import KineMaskError
+from .forecast import Forecast, Model, called_steps
 from .guided import Guide, Hold, guided_steps, latent_masks
+from .previewer import Previewer
 from .push import Push
 from .runtime import Runtime
 from .velocity import Field
@@ -35,6 +36,7 @@ class Settings:
     seed: int
     control_weight: float
     negative_prompt: str
+    quality: str = "reference"
 
 
 def settings_for(
@@ -49,22 +51,29 @@ def settings_for(
     control_weight: float | None = None,
     negative_prompt: str = "",
     picture_size: Size | None = None,
+    quality: str = "reference",
 ) -> Settings:
     """Refuses what these models cannot do, before any weights load. What is not given follows the models.
 
-    With no `size`, a portrait `picture_size` gives a portrait video if the backbone makes them.
+    A ControlNet that records the size and frame count of its training sets their defaults. Otherwise a portrait
+    `picture_size` gives a portrait video if the backbone makes them.
     """
     spec = backbone.spec
     if control_weight is None:
         control_weight = controlnet.control_weight if controlnet else 0.0
+    usual: tuple[int, ...] = (*spec.size_for(picture_size), spec.frames)
+    if controlnet:
+        controlnet.check(backbone)
+        usual = controlnet.clips if controlnet.clips and control_weight else usual
     settings = Settings(
-        size=size or spec.size_for(picture_size),
-        frames=spec.frames if frames is None else frames,
+        size=size or (usual[0], usual[1]),
+        frames=usual[2] if frames is None else frames,
         steps=spec.steps if steps is None else steps,
         guidance=spec.guidance if guidance is None else guidance,
         seed=seed,
         control_weight=control_weight,
         negative_prompt=negative_prompt or spec.negative_prompt,
+        quality=quality,
     )
     spec.check(settings.size, settings.frames)
     check_shape(settings.size, settings.frames)
@@ -73,8 +82,8 @@ def settings_for(
     _check_range("The control weight", control_weight, 0, 10)
     _check_range("The seed", seed, 0, 2**64 - 1)
     backbone.check_prompt(negative_prompt, "negative prompt")
-    if controlnet:
-        controlnet.check(backbone)
+    if quality not in catalog.QUALITIES:
+        raise KineMaskError(f"The quality is {' or '.join(catalog.QUALITIES)}, not {quality}.")
     return settings
 
 
@@ -120,9 +129,10 @@ def generate(
     noise = backbone.noise(conditioning, generator)
     hold = _hold(guide, backbone, solver, noise, generator, runtime) if guide else None
     steering = _bring_models(backbone, conditioning, signal, settings.control_weight, runtime)
-    model = partial(_predict, backbone, conditioning, steering, settings.guidance, runtime)
-    preview = partial(_preview, picture, conditioning) if backbone.previews else None
-    latents = _denoise(model, solver, noise, hold, preview, backbone.dtype, runtime)
+    times = solver.timesteps.to(runtime.device)  # once: each copy to the device waits for it
+    model = partial(_predict, backbone, conditioning, steering, settings.guidance, times, runtime)
+    preview = Previewer(picture, conditioning) if backbone.previews else None
+    latents = _denoise(model, solver, noise, hold, preview, settings.quality, backbone.dtype, runtime)
     return Video(backbone.screen_video(_decode(backbone, latents, runtime).numpy(), runtime), backbone.spec.fps)
 
 
@@ -163,23 +173,30 @@ def _hold(
 
 
 def _denoise(
-    model: Callable[[Tensor, Tensor], Tensor],
+    model: Model,
     solver: Solver,
     noise: Tensor,
     hold: Hold | None,
-    preview: Callable[[Tensor], Image.Image] | None,
+    preview: Previewer | None,
+    quality: str,
     dtype: torch.dtype,
     runtime: Runtime,
 ) -> Tensor:
     first, latents = (hold.steps.start, hold.start()) if hold else (0, noise)
     steps = range(first, len(solver.timesteps))
-    runtime.report("Sampling", 0, len(steps))
-    for done, index in enumerate(steps, 1):
-        latents, clean = solver.step(model(latents, solver.timesteps[index]), index, latents)
-        _check_finite(latents, f"Step {done}", dtype)
+    called = called_steps(steps, quality)
+    model = Forecast(model, called)
+    runtime.report("Sampling", 0, len(called))
+    for index in steps:
+        latents, clean = solver.step(model(latents, index), index, latents)
+        if index in (first, steps[-1]):  # looking waits for the device, and a NaN in between stays to the end
+            _check_finite(latents, "Step 1" if index == first else "Sampling", dtype)
         if hold:
             latents = hold.after(index, latents)
-        runtime.report("Sampling", done, len(steps), partial(preview, clean) if preview else None)
+        if index in called:
+            runtime.report(
+                "Sampling", called.index(index) + 1, len(called), partial(preview, clean) if preview else None
+            )
     return latents
 
 
@@ -188,12 +205,13 @@ def _predict(
     conditioning: Conditioning,
     control: Control | None,
     guidance: float,
+    times: Tensor,
     runtime: Runtime,
     latents: Tensor,
-    t: Tensor,
+    index: int,
 ) -> Tensor:
     """With classifier-free guidance, if there is a negative prompt's row."""
-    noisy = latents.to(backbone.dtype).expand(len(conditioning.text), -1, -1, -1, -1)
+    noisy, t = latents.to(backbone.dtype).expand(len(conditioning.text), -1, -1, -1, -1), times[index]
     prediction = predict(backbone, backbone.transformer.module(runtime), noisy, t, conditioning, control).float()
     if len(prediction) == 1:
         return prediction
@@ -251,18 +269,3 @@ def _check_finite(tensor: Tensor, where: str, dtype: torch.dtype) -> None:
         advice = {"float16": "Set the precision to bfloat16 or float32.", "bfloat16": "Set the precision to float32."}
         fallback = "The precision is already the highest, so the weights are probably damaged."
         raise KineMaskError(f"{where} gave NaN or infinite values in {precision}. {advice.get(precision, fallback)}")
-
-
-def _preview(picture: Tensor, conditioning: Conditioning, clean: Tensor) -> Image.Image:
-    """The last frame, without the VAE: the picture and its own latent give a linear map from latents to colours."""
-    height, width = clean.shape[3:]
-
-    def rows(frame: Tensor) -> Tensor:
-        return torch.nn.functional.pad(frame.flatten(1).T.to("cpu", torch.float32), (0, 1), value=1.0)
-
-    known = rows(conditioning.picture[0, :, 0])
-    colours = torch.nn.functional.adaptive_avg_pool2d(picture[0, :, 0], (height, width)).flatten(1).T
-    ridge = 1e-3 * len(known) * torch.eye(known.shape[1])
-    rgb = rows(clean[0, :, -1]) @ torch.linalg.solve(known.T @ known + ridge, known.T @ colours)
-    small = Image.fromarray(((rgb.view(height, width, 3) + 1) * 127.5).clamp(0, 255).byte().numpy())
-    return small.resize((width * 4, height * 4), Image.Resampling.BICUBIC)

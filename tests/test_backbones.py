@@ -283,11 +283,13 @@ def test_wan_makes_a_portrait_video_of_a_portrait_picture_as_the_stock_pipeline_
     np.testing.assert_allclose(ours(backbone, push=push), stock("wan", folders["wan"], push), atol=1e-4, rtol=0)
 
 
-def test_a_controlnet_says_when_it_was_trained_at_another_size(folders, clips, tmp_path, runtime, brief_samples):
+def test_a_controlnets_training_size_is_the_default(folders, clips, tmp_path, runtime, brief_samples):
     trained = open_controlnet(train(folders["wan"], clips, tmp_path, recipe=RECIPE.model_copy(update={"steps": 1})))
     for frames in (9, 5):
         ours(open_backbone(folders["wan"]), trained, runtime=runtime, frames=frames, steps=1)
     assert runtime.notes == ["stage2.safetensors was trained at 96x64 with 9 frames. Set those to match its training."]
+    default, off = (settings_for(open_backbone(folders["wan"]), trained, control_weight=each) for each in (None, 0))
+    assert (default.size, default.frames, off.size, off.frames) == ((96, 64), 9, (1280, 704), 121)
 
 
 @flow_families

@@ -114,6 +114,10 @@ def train(
     "--segmenter", type=click.Choice(["sam2", "colours"]), help="By default colours in a plain world, else sam2."
 )
 @click.option("--steps", type=int, help="By default the backbone's.")
+@click.option("--guidance", type=float, help="By default the backbone's.")
+@click.option(
+    "--quality", type=click.Choice(catalog.QUALITIES), default="reference", help="fast does a fifth of the sampling."
+)
 @click.option("--seed", default=0, help="The first clip's noise.")
 @click.option("--i3d", type=PATH, help="FVD's TorchScript network. By default it is fetched from the Hub.")
 @click.option("--fvmd", type=PATH, metavar="PYTHON", help="Compute FVMD in this Python, which has the fvmd package.")

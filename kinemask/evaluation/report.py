@@ -32,6 +32,8 @@ class Options:
     seed: int = 0
     i3d: Path | None = None
     fvmd: Path | None = None
+    quality: str = "reference"
+    guidance: float | None = None
 
 
 class _Distances:
@@ -80,9 +82,8 @@ def evaluate_dataset(
     """The report, and a video of the first clips with the truth on the left."""
     world = dataset.manifest.world
     dataset.check_fits(backbone)
-    settings = settings_for(
-        backbone, controlnet, size=world.size, frames=world.frames, steps=options.steps, seed=options.seed
-    )
+    sampling: dict[str, Any] = {name: getattr(options, name) for name in ("steps", "guidance", "seed", "quality")}
+    settings = settings_for(backbone, controlnet, size=world.size, frames=world.frames, **sampling)
     if options.masks == "all" and not (controlnet and controlnet.encoding == "velocity-mask"):
         raise KineMaskError("--masks all needs a ControlNet that reads velocity masks.")
     label = _labeller(options.segmenter, world.plain, runtime)
@@ -111,12 +112,7 @@ def evaluate_dataset(
         "dataset": {"kind": dataset.manifest.kind, "split": dataset.manifest.split, "clips": len(scores)},
         "backbone": Path(backbone.folder.name).name,
         "controlnet": controlnet and controlnet.name,
-        "sampling": {
-            "masks": options.masks,
-            "steps": settings.steps,
-            "guidance": settings.guidance,
-            "seed": options.seed,
-        },
+        "sampling": {"masks": options.masks} | {name: getattr(settings, name) for name in sampling},
         "clips": {clip.seed: score for clip, score in zip(dataset.clips, scores, strict=True)},
     }
     return report, Video(np.concatenate(shown, axis=1), world.fps)

@@ -1,0 +1,34 @@
+"""`quality = fast`: the reference's own steps, with the models called at one in five of them.
+
+A prediction changes smoothly from step to step, so between calls it follows the line through the last two. The solver,
+its random draws and a guide's hold are left as they are, which keeps the video near the reference of the same seed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+STEPS_A_CALL = 5
+FEWEST_CALLS = 6  # a schedule that is already short is thinned less, or not at all
+Model = Callable[[Tensor, int], Tensor]  # the prediction for these latents at this step
+
+
+def called_steps(steps: range, quality: str) -> list[int]:
+    """Evenly spread, and with the last step among them: it alone decides the fine detail."""
+    count = len(steps) if quality == "reference" else min(len(steps), max(FEWEST_CALLS, len(steps) // STEPS_A_CALL))
+    return [round(step) for step in np.linspace(steps[0], steps[-1], count).tolist()]
+
+
+class Forecast:
+    """Stands in for a model during one run."""
+
+    def __init__(self, model: Model, called: list[int]) -> None:
+        self._model, self._called = model, called
+        self._known: list[tuple[int, Tensor]] = []
+
+    def __call__(self, latents: Tensor, index: int) -> Tensor:
+        if index in self._called:
+            self._known = [*self._known[-1:], (index, self._model(latents, index))]
+        (start, older), (end, newer) = self._known[0], self._known[-1]
+        return newer if end in (index, start) else older.lerp(newer, (index - start) / (end - start))

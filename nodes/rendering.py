@@ -28,6 +28,7 @@ class Sampler:
         guidance = "How hard to follow the prompt. 0 follows the backbone; 1 turns it off and halves the work."
         weight = {"default": catalog.CONTROL_WEIGHT, "min": 0.0, "max": 10.0, "step": 0.05}
         velocity = "The push, from KineMask Velocity Mask or Dense Velocity."
+        quality = "fast does a quarter of the work or less. It has not yet been compared on real weights."
         guide = "From KineMask Draft. The video follows its motion, with no ControlNet needed."
         return {
             "required": {
@@ -45,6 +46,7 @@ class Sampler:
                 "prompt": ("STRING", {"lazy": True, "forceInput": True, "tooltip": "What happens after the push."}),
                 "controlnet": (wires.CONTROLNET, {"tooltip": "Without one or a guide, the arrows do not steer."}),
                 "guide": (wires.DRAFT, {"lazy": True, "tooltip": guide}),
+                "quality": (list(catalog.QUALITIES), {"tooltip": quality}),
             },
         }
 

@@ -74,11 +74,11 @@ def test_friction_shortens_a_slide_and_bounce_parts_a_collision():
     assert lively[0] < 65
 
 
-def test_a_large_object_hardly_yields_unless_it_is_said_to_be_light():
+def test_a_large_object_hardly_yields_unless_it_is_said_to_be_light(caplog):
     scene = box(100, 330, 150, 380), (120, 0), box(250, 200, 450, 400)
     assert paths(staged(*scene))[-1, 1, 0] < 3 < 20 < paths(staged(*scene, masses=[1, 0.02]))[-1, 1, 0]
-    with pytest.raises(KineMaskError, match=r"3 masses but 2 object"):
-        staged(*scene, masses=[1, 1, 1])
+    staged(*scene, masses=[1, 1, 1])
+    assert "3 masses but 2 object" in caplog.text
 
 
 def test_nothing_moves_before_it_is_touched_and_nothing_passes_through():

@@ -247,10 +247,22 @@ def test_a_prediction_shows_as_text_and_can_be_kept(canvas):
 
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, name):
+    twin = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    known = canvas.page.evaluate("() => Object.keys(LiteGraph.registered_node_types)")
+    if missing := {node["class_type"] for node in twin.values() if "KineMask" not in node["class_type"]} - set(known):
+        pytest.skip(f"this server lacks core's {min(missing)}")
     canvas.open(name)
     sent = {key: {"class_type": node["class_type"], "inputs": node["inputs"]} for key, node in canvas.prompt().items()}
-    assert sent == json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    assert sent == twin
     assert len(canvas.masks()) == len(canvas.arrows()) > 0
+
+
+@pytest.mark.parametrize("name", ["sweep", "kinemask"])
+def test_a_workflow_saved_by_an_earlier_release_keeps_its_values_and_wires(canvas, name):
+    canvas.open(f"../tests/stored/workflows/{name}")
+    sent = canvas.prompt()
+    for key, node in json.loads((ROOT / "tests/stored/workflows" / f"{name}_api.json").read_text()).items():
+        assert {each: sent[key]["inputs"][each] for each in node["inputs"]} == node["inputs"]
 
 
 def test_the_editor_and_the_library_share_their_constants(canvas):

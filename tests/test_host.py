@@ -248,5 +248,5 @@ def test_the_example_script(comfyui, tmp_path):
 
 def test_the_templates_are_listed_with_thumbnails(comfyui):
     names = comfyui.json("/api/workflow_templates")[host.PACK_FOLDER]
-    assert sorted(names) == ["draft", "kinemask", "kinemask_gpt", "nano", "sweep", "two_objects"]
+    assert sorted(names) == sorted(path.stem for path in (ROOT / "workflows" / "api").glob("*.json"))
     assert comfyui.request(f"/api/workflow_templates/{host.PACK_FOLDER}/draft.jpg")[0] == 200

@@ -46,8 +46,9 @@ def test_every_input_has_a_tooltip_and_a_line_in_the_nodes_help(name):
 def test_a_workflow_is_short_and_has_a_note_and_a_thumbnail(path):
     types = [node["type"] for node in json.loads(path.read_text())["nodes"]]
     assert types.count("MarkdownNote") == 1
-    assert len(types) - 1 <= 10
-    assert set(types) <= {*NODES, "LoadImage", "SaveVideo", "MarkdownNote"}
+    if not path.stem.startswith("wan_"):  # those run core's own video models
+        assert len(types) - 1 <= 10
+        assert set(types) <= {*NODES, "LoadImage", "PreviewImage", "SaveVideo", "MarkdownNote"}
     assert path.with_suffix(".jpg").is_file()
 
 

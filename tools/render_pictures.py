@@ -13,7 +13,7 @@ from kinemask import examples, velocity
 from kinemask.arrows import Arrow, parse_arrows
 from kinemask.backbones import open_backbone
 from kinemask.controlnet import open_controlnet
-from kinemask.draft import draft
+from kinemask.draft import draft, preview, simulate
 from kinemask.overlay import with_arrows
 from kinemask.picture import read_picture
 from kinemask.push import Push
@@ -24,6 +24,16 @@ from kinemask.sweeps import sweep
 ROOT = Path(__file__).resolve().parents[1]
 PICTURE, SEGMENTER = read_picture(examples.PICTURE), Segmenter()
 STRIP = (0, 95, 720, 335)  # where the objects are
+CAPTIONS = {
+    "kinemask": "Typed prompt",
+    "kinemask_gpt": "GPT predicts",
+    "guided": "Guided",
+    "backbone_swap": "Any backbone",
+    "dense": "Dense mask",
+    "force_prompting": "Force Prompting",
+    "wan_move": "Wan-Move",
+    "wan_ati": "Wan ATI",
+}
 
 
 def nano_picture() -> Image.Image:
@@ -57,14 +67,16 @@ def outcome(arrows: tuple[Arrow, ...]) -> Image.Image:
 
 
 def thumbnail(name: str) -> Image.Image:
-    """The push above what it gives. The paper's path shows its velocity mask, having no video to show."""
+    """The push above what it gives. A large model's path shows a velocity mask, having no video to show."""
     graph = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
     arrows = parse_arrows(graph["2"]["inputs"]["arrows"])
     rows = [with_arrows(PICTURE, arrows)]
-    if name.startswith("kinemask"):
+    if name in CAPTIONS:
         push = push_of(arrows)
         rows.append(velocity.preview(velocity.encode(push.masks, push.velocities)))
-        ImageDraw.Draw(rows[1]).text((280, 195), "GPT predicts" if "gpt" in name else "Typed prompt", font_size=56)
+        ImageDraw.Draw(rows[1]).text((250, 195), CAPTIONS[name], font_size=56)
+    elif name == "draft_tuning":
+        rows.append(preview(simulate(push_of(arrows), SEGMENTER)))
     else:
         rows += map(outcome, sweep(arrows, PICTURE.size, [70, 100]) if name == "sweep" else [arrows])
     left, top, right, bottom = STRIP

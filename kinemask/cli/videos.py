@@ -100,6 +100,7 @@ def draft_command(size: Size | None, frames: int, preview: Path | None, tracks: 
 @click.option("--steps", type=int, help="By default the backbone's.")
 @click.option("--guidance", type=float, help="By default the backbone's. 1 turns it off and halves the work.")
 @click.option("--seed", default=0, help="The same seed gives the same video.")
+@click.option("--quality", type=click.Choice(catalog.QUALITIES), default="reference", help="fast does far less work.")
 @click.option("--precision", type=click.Choice(catalog.PRECISIONS), default="auto", help="Of the models' weights.")
 @tuning_options
 def generate_command(

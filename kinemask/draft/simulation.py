@@ -8,7 +8,6 @@ import numpy as np
 from .. import physics
 from ..arrows import FULL_SCALE
 from ..camera import Camera
-from ..errors import KineMaskError
 from ..physics import Array
 from ..picture import Fit, Mask
 from ..push import Push
@@ -69,10 +68,8 @@ def simulate(
         if not (search and search.explore(_swept(simulation), runtime)):
             break
         simulation = run()
-    if len(tuning.masses) > len(simulation.solids):
-        raise KineMaskError(
-            f"There are {len(tuning.masses)} masses but {len(simulation.solids)} object(s). The preview numbers them."
-        )
+    if len(tuning.masses) > (count := len(simulation.solids)):  # no error, since a softer push reaches fewer objects
+        runtime.note(f"There are {len(tuning.masses)} masses but {count} object(s) in reach, so the rest are unused.")
     return simulation
 
 

@@ -74,6 +74,7 @@ class Recipe(Record):
     warmup_steps: Annotated[int, Field(ge=0)] = 250
     precision: Literal["no", "bf16"] = "bf16"
     gradient_checkpointing: bool = True
+    offload: bool | None = None  # a ControlNet's optimiser works in RAM. By default only if the GPU is too small
     noise_power: Positive = 1.0  # a noise level is uniform ** this, so below 1 favours high noise
     layers: Count = 8  # of a ControlNet
     control_weight: Positive = catalog.CONTROL_WEIGHT

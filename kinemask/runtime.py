@@ -2,13 +2,17 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import torch
 from PIL import Image
 
+from .streaming import bytes_of, streamed
+
+RESERVED_BYTES = 2**29  # for the libraries' workspaces and the allocator's gaps
 T = TypeVar("T")
 M = TypeVar("M", bound=torch.nn.Module)
 Preview = Callable[[], Image.Image]  # a function, so that a preview nobody watches costs nothing
@@ -33,7 +37,7 @@ class Weights(Generic[M]):
 
 
 class Runtime:
-    """Keeps only the models of the current stage on the device, and reports to nobody."""
+    """Keeps the models of the current stage on the device, and reports to nobody."""
 
     def __init__(self, device: torch.device | str | None = None) -> None:
         self.device = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
@@ -48,14 +52,47 @@ class Runtime:
             return torch.float16
         return torch.bfloat16
 
+    def capacity(self) -> int | None:
+        """The bytes that models and their activations can have, once all others have left. None if it is not known."""
+        if self.device.type != "cuda":
+            return None
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + cached + self._bytes(*self._resident) - RESERVED_BYTES
+
+    def excess(self, size_bytes: int) -> int:
+        """How much of this would not fit."""
+        capacity = self.capacity()
+        return 0 if capacity is None else max(0, size_bytes - capacity)
+
+    def _bytes(self, *models: Weights[Any]) -> int:
+        return bytes_of(*(model.module(self) for model in models))
+
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         """Puts these models on the device together, leaving `work_bytes` for their activations."""
-        for model in self._resident:
-            if model not in models:
+        others = tuple(model for model in self._resident if model not in models)
+        # Leaving takes seconds, so the others stay on a card that has a third to spare.
+        if not models or self._bytes(*others, *models) + work_bytes > (self.capacity() or 0) * 2 / 3:
+            for model in others:
                 model.module(self).to("cpu")
-        self._resident = models
+            others = ()
+        self._resident = (*others, *models)
         for model in models:
             model.module(self).to(self.device)
+
+    @contextmanager
+    def running(self, *models: Weights[Any], work_bytes: int = 0) -> Iterator[None]:
+        """As `bring`, but models that do not fit are streamed."""
+        needed = self._bytes(*models) + work_bytes
+        if excess := self.excess(needed):
+            self.note(
+                "The GPU's free memory is short, so blocks stream from RAM. That is slower, and changes no pixel."
+            )
+            self.make_room(needed)
+            with streamed([model.module(self) for model in models], self.device, excess):
+                yield
+        else:
+            self.bring(*models, work_bytes=work_bytes)
+            yield
 
     def make_room(self, size_bytes: int) -> None:
         """Frees device memory for a short visit by a model that minds itself."""

@@ -1,7 +1,8 @@
 """The one denoising loop, and the steps around it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,6 +22,7 @@ from .guided import Guide, Hold, guided_steps, latent_masks
 from .previewer import Previewer
 from .push import Push
 from .runtime import Runtime
+from .streaming import bytes_of
 from .velocity import Field
 from .video import Video, check_shape
 
@@ -128,12 +130,13 @@ def generate(
     solver = backbone.solver(settings.steps, conditioning, generator, scheduler)
     noise = backbone.noise(conditioning, generator)
     hold = _hold(guide, backbone, solver, noise, generator, runtime) if guide else None
-    steering = _bring_models(backbone, conditioning, signal, settings.control_weight, runtime)
     times = solver.timesteps.to(runtime.device)  # once: each copy to the device waits for it
-    model = partial(_predict, backbone, conditioning, steering, settings.guidance, times, runtime)
     preview = Previewer(picture, conditioning) if backbone.previews else None
-    latents = _denoise(model, solver, noise, hold, preview, settings.quality, backbone.dtype, runtime)
-    return Video(backbone.screen_video(_decode(backbone, latents, runtime).numpy(), runtime), backbone.spec.fps)
+    with _models(backbone, conditioning, signal, settings.control_weight, runtime) as steering:
+        model = partial(_predict, backbone, conditioning, steering, settings.guidance, times, runtime)
+        latents = _denoise(model, solver, noise, hold, preview, settings.quality, backbone.dtype, runtime)
+    frames = _decode(backbone, latents, settings, runtime).numpy()
+    return Video(backbone.screen_video(frames, runtime), backbone.spec.fps)
 
 
 def check_prompt(prompt: str, backbone: Backbone) -> None:
@@ -168,7 +171,7 @@ def _hold(
             "the guide's motion. Use more steps."
         )
     encode = partial(backbone.encode, as_pixels(guide.frames), generator, runtime)
-    clean = _through_vae("Encoding the guide", encode, backbone, runtime)
+    clean = _through_vae("Encoding the guide", encode, guide.masks.shape, backbone, runtime)
     return Hold(solver, steps, clean, latent_masks(guide.masks, clean), noise)
 
 
@@ -219,40 +222,57 @@ def _predict(
     return negative + guidance * (positive - negative)
 
 
-def _bring_models(
+@contextmanager
+def _models(
     backbone: Backbone,
     conditioning: Conditioning,
     signal: tuple[Checkpoint, Tensor] | None,
     weight: float,
     runtime: Runtime,
-) -> Control | None:
+) -> Iterator[Control | None]:
+    """Readies the transformer and the ControlNet for one run."""
+    models, blocks = [backbone.transformer], backbone.blocks(backbone.transformer.module(runtime))
+    network = None
+    if signal:
+        models.append(signal[0].weights(backbone.dtype, backbone.kernels.float8))
+        network = models[1].module(runtime)
+        blocks += network.blocks
+    work = work_bytes(backbone, conditioning, len(network.blocks) if network else 0)
+    # In this order, so that streaming stays outside a compiled block.
+    with backbone.kernels.applied(blocks), runtime.running(*models, work_bytes=work):
+        if network and signal:
+            yield Control(network, network.encoder(signal[1].to(runtime.device, backbone.dtype)), weight)
+        else:
+            yield None
+
+
+def work_bytes(backbone: Backbone, conditioning: Conditioning, residuals: int) -> int:
+    """An estimate of a prediction's activations, which `python -m benchmarks.work` holds against their count."""
     tokens = len(conditioning.text) * conditioning.picture[0, 0].numel() // 4
-    work_bytes = 32 * tokens * width_of(backbone.config) * backbone.dtype.itemsize  # an estimate, residuals included
-    if not signal:
-        runtime.bring(backbone.transformer, work_bytes=work_bytes)
-        return None
-    checkpoint, video = signal
-    weights = checkpoint.weights(backbone.dtype)
-    runtime.bring(backbone.transformer, weights, work_bytes=work_bytes)
-    network = weights.module(runtime)
-    return Control(network, network.encoder(video.to(runtime.device, backbone.dtype)), weight)
+    return (backbone.live_states + residuals) * tokens * width_of(backbone.config) * backbone.dtype.itemsize
 
 
-def _decode(backbone: Backbone, latents: Tensor, runtime: Runtime) -> Tensor:
+def _decode(backbone: Backbone, latents: Tensor, settings: Settings, runtime: Runtime) -> Tensor:
     """(T, H, W, 3) from 0 to 1, on the CPU."""
-    pixels = _through_vae("Decoding", partial(backbone.decode, latents, runtime), backbone, runtime)
+    shape = settings.frames, *settings.size[::-1]
+    pixels = _through_vae("Decoding", partial(backbone.decode, latents, runtime), shape, backbone, runtime)
     return pixels[0].permute(1, 2, 3, 0).contiguous().to("cpu", torch.float32).mul_(0.5).add_(0.5).clamp_(0, 1)
 
 
-def _through_vae(stage: str, work: Callable[[], Tensor], backbone: Backbone, runtime: Runtime) -> Tensor:
+def _through_vae(
+    stage: str, work: Callable[[], Tensor], shape: tuple[int, ...], backbone: Backbone, runtime: Runtime
+) -> Tensor:
     runtime.report(stage, 0, 1)
-    try:
-        result = work()
-    except torch.OutOfMemoryError:
-        result = None  # retried outside this block, whose traceback still holds the failed attempt's tensors
+    vae, whole, result = backbone.vae.module(runtime), backbone.vae_bytes(*shape), None
+    # Not left to the error alone: Windows spills into RAM instead of raising it, and crawls.
+    if whole and runtime.excess(bytes_of(vae) + whole):
+        runtime.note(f"{stage} is done in tiles, to fit the GPU's free memory.")
+    else:
+        with suppress(torch.OutOfMemoryError):  # retried outside, where no traceback holds this attempt's tensors
+            result = work()
+        if result is None:
+            runtime.note(f"{stage} ran out of memory, and is tried again in tiles.")
     if result is None:
-        runtime.note(f"{stage} ran out of memory, and is tried again in tiles.")
-        vae = backbone.vae.module(runtime)
         vae.enable_tiling()
         try:
             result = work()

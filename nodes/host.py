@@ -103,6 +103,13 @@ class HostRuntime(Runtime):
         self._memory = model_management
         self._bar = utils.ProgressBar(1)
 
+    def capacity(self) -> int | None:
+        if self.device.type != "cuda":
+            return None
+        loaded = filter(None, self._memory.loaded_models())
+        held = sum(model.loaded_size() for model in loaded if model.load_device == self.device)
+        return int(self._memory.get_free_memory(self.device) + held - self._memory.extra_reserved_memory())
+
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         for model in models:
             # The host refers to a patcher weakly, so it lives and dies with the loader's output.

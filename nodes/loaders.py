@@ -9,8 +9,15 @@ from . import host, models, wires
 FROM_FILE = "from the file"
 PRECISION_INPUT = (
     list(catalog.PRECISIONS),
-    {"tooltip": "Auto is bfloat16 on a GPU that has it, float16 on an older one, and float32 on a CPU."},
+    {"tooltip": "Auto suits the device. float8 rounds more to go faster, and needs torchao and an RTX 40 or later."},
 )
+KERNEL_INPUTS = {
+    "compile": (
+        "BOOLEAN",
+        {"default": False, "tooltip": "Compile the blocks, for faster steps after a slow first one. It needs Triton."},
+    ),
+    "attention": (list(catalog.ATTENTIONS), {"tooltip": "sage rounds more to go faster, and needs SageAttention."}),
+}
 
 
 def _found(shelf: models.Shelf, name: str | None) -> bool | str:
@@ -61,12 +68,13 @@ class LoadBackbone(_Loader):
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         model = "A name with an owner (21 to 34 GB) downloads on first use. nano is a toy, not for photographs."
-        return {"required": {"model": (cls.SHELF.names(), {"tooltip": model}), "precision": PRECISION_INPUT}}
+        required = {"model": (cls.SHELF.names(), {"tooltip": model}), "precision": PRECISION_INPUT}
+        return {"required": required, "optional": KERNEL_INPUTS}
 
-    def run(self, model: str, precision: str) -> tuple[Any]:
+    def run(self, model: str, precision: str, **kernels: Any) -> tuple[Any]:
         from ..kinemask.backbones import open_backbone
 
-        return (open_backbone(self.SHELF.find(model), precision, host.HostRuntime()),)
+        return (open_backbone(self.SHELF.find(model), precision, host.HostRuntime(), **kernels),)
 
 
 class LoadBackboneFiles:
@@ -83,7 +91,7 @@ class LoadBackboneFiles:
             name: (shelf.names(), {"tooltip": f"A file in models/{shelf.folder}. This node's help says which."})
             for name, shelf in models.BACKBONE_FILES.items()
         }
-        return {"required": menus | {"precision": PRECISION_INPUT}}
+        return {"required": menus | {"precision": PRECISION_INPUT}, "optional": KERNEL_INPUTS}
 
     @classmethod
     def VALIDATE_INPUTS(
@@ -96,11 +104,11 @@ class LoadBackboneFiles:
     def IS_CHANGED(cls, **names: str) -> str:
         return repr([shelf.stamp(names[name]) for name, shelf in models.BACKBONE_FILES.items() if names.get(name)])
 
-    def run(self, precision: str, **names: str) -> tuple[Any]:
+    def run(self, precision: str, **inputs: Any) -> tuple[Any]:
         from ..kinemask.backbones import open_backbone_files
 
-        transformer, vae, text_encoder = (shelf.find(names[name]) for name, shelf in models.BACKBONE_FILES.items())
-        return (open_backbone_files(transformer, vae, text_encoder, precision, host.HostRuntime()),)
+        transformer, vae, encoder = (shelf.find(inputs.pop(name)) for name, shelf in models.BACKBONE_FILES.items())
+        return (open_backbone_files(transformer, vae, encoder, precision, host.HostRuntime(), **inputs),)
 
 
 class LoadControlNet(_Loader):

@@ -1,5 +1,6 @@
 """`quality = fast`."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -7,16 +8,18 @@ import pytest
 import torch
 
 from kinemask.backbones import open_backbone
+from kinemask.cli import commands
 from kinemask.controlnet import open_controlnet
 from kinemask.errors import KineMaskError
 from kinemask.evaluation.comparison import compare
 from kinemask.forecast import Forecast, called_steps
 from kinemask.guided import Guide
 from kinemask.sampling import generate, settings_for
+from kinemask.selection import Segmenter
 
 from .support import tiny, worlds
 from .support.guides import cut_and_drag
-from .support.pictures import disc_push
+from .support.pictures import disc_push, read_video
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,16 @@ def test_every_family_runs_both_models_a_fifth_as_often(family, folders, guardra
     expected = {"cogvideox": 9, "wan": 9, "cosmos": 6}[family]  # a guide skips the first steps
     assert len(calls) == 2 * expected
     assert [done for stage, done, _ in runtime.reports if stage == "Sampling"] == list(range(expected + 1))
+
+
+def test_the_command_line_shows_the_three_side_by_side(tmp_path, capsys, monkeypatch):
+    push = disc_push((96, 64), (40, 32), 9, (20, 0))
+    monkeypatch.setattr(Segmenter, "select", lambda *_: push.masks)
+    push.picture.save(picture := tmp_path / "picture.png")
+    options = ["--arrow=40,32,60,32", "--backbone=nano", "--controlnet=nano", "--steps=12", "-o", tmp_path / "out.mp4"]
+    commands.main(list(map(str, ["compare", picture, *options])), standalone_mode=False)
+    assert read_video(tmp_path / "out.mp4")[0].shape == (17, 64, 3 * 96, 3)
+    assert re.fullmatch(r"reference: \S+ s\nfast: \S+ s, \S+ dB .*\n6 steps: .*\n", capsys.readouterr().out)
 
 
 def test_an_unknown_quality_is_refused(nano):

@@ -149,6 +149,31 @@ def test_a_stopped_run_resumes_to_the_same_weights(run, runtime, recipe):
     assert [done for stage, done, _ in runtime.reports if "Training" in stage] == [3, 4, 5, 6]
 
 
+def test_an_offloaded_optimiser_learns_the_same_and_resumes_a_run_that_had_none(run, runtime):
+    whole = load_file(train_run(run("whole", (2,)), runtime))
+    runtime.reports.clear()
+    runtime.cancel_when = lambda: ("Training stage 2", 3, 6) in runtime.reports
+    with pytest.raises(Cancelled):
+        train_run(run(stages=(2,)), runtime)
+    runtime.cancel_when, runtime.capacity = lambda: False, lambda: 2**31
+    torch.testing.assert_close(load_file(train_run(run(stages=(2,)), runtime)), whole, rtol=0, atol=0)
+    assert runtime.notes == ["The GPU's free memory is short, so the optimiser works in RAM."]
+
+
+def test_an_offloaded_controlnet_works_in_the_backbones_precision(clips, backbone_folder, controlnet_file):
+    gradients, runtime = [], Runtime("cpu")
+    for offload in (False, True):
+        backbone = open_backbone(backbone_folder, "bfloat16")
+        network = open_controlnet(controlnet_file).weights(torch.float32).module(runtime)
+        objective = Objective(backbone, backbone.transformer.module(runtime), network, Recipe(offload=offload), 9)
+        with torch.autocast("cpu", torch.bfloat16):
+            objective(batch_of(clips, backbone, 1)).backward()
+        objective.fetch_gradients()
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in network.parameters()]))
+    assert {(each.dtype, each.grad) for each in objective.parameters()} == {(torch.bfloat16, None)}
+    assert (gradients[0] - gradients[1]).norm() < 0.05 * gradients[0].norm()
+
+
 def command(run, tmp_path, **recipe):
     lines = (f"{key} = {json.dumps(value)}" for key, value in (QUICK | recipe).items())
     (tmp_path / "quick.toml").write_text("\n".join(["[controlnet]", *lines]))

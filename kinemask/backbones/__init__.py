@@ -6,6 +6,7 @@ import torch
 
 from .. import catalog
 from ..errors import KineMaskError
+from ..kernels import Kernels
 from ..runtime import Runtime
 from .base import Anatomy, Backbone, Conditioning, Solver, as_pixels
 from .cogvideox import CogVideoX
@@ -29,13 +30,20 @@ __all__ = [
 FAMILIES: dict[str, type[Backbone]] = {family.anatomy.family: family for family in (CogVideoX, Wan, Cosmos, Nano)}
 
 
-def open_backbone(source: Path | str, precision: str = "auto", runtime: Runtime | None = None) -> Backbone:
+def open_backbone(
+    source: Path | str,
+    precision: str = "auto",
+    runtime: Runtime | None = None,
+    *,
+    compile: bool = False,
+    attention: str = "torch",
+) -> Backbone:
     """By Hub name, by folder, or "nano". The family comes from the folder's own config, never from its name."""
     runtime = runtime or Runtime()
-    dtype = _dtype(precision, runtime)
+    arithmetic = _arithmetic(precision, compile, attention, runtime)
     folder = ModelFolder(catalog.NANO_FOLDER / "backbone" if source == catalog.NANO else source, runtime)
     folder.name = str(source)
-    return _open(folder, dtype)
+    return _open(folder, *arithmetic)
 
 
 def open_backbone_files(
@@ -44,24 +52,30 @@ def open_backbone_files(
     text_encoder: Path | str,
     precision: str = "auto",
     runtime: Runtime | None = None,
+    *,
+    compile: bool = False,
+    attention: str = "torch",
 ) -> Backbone:
     """From the single files that ComfyUI's own loaders read."""
-    dtype = _dtype(precision, runtime or Runtime())
-    return _open(SingleFiles(Path(transformer), Path(vae), Path(text_encoder)), dtype)
+    arithmetic = _arithmetic(precision, compile, attention, runtime or Runtime())
+    return _open(SingleFiles(Path(transformer), Path(vae), Path(text_encoder)), *arithmetic)
 
 
-def _dtype(precision: str, runtime: Runtime) -> torch.dtype:
+def _arithmetic(precision: str, compile: bool, attention: str, runtime: Runtime) -> tuple[torch.dtype, Kernels]:
     if precision not in catalog.PRECISIONS:
         raise KineMaskError(f"The precision is one of {', '.join(catalog.PRECISIONS)}, not {precision}.")
-    return runtime.dtype if precision == "auto" else getattr(torch, precision)
+    dtype = runtime.dtype if precision in ("auto", "float8") else getattr(torch, precision)
+    kernels = Kernels(compile, attention, float8=precision == "float8")
+    kernels.check(runtime.device, dtype)
+    return dtype, kernels
 
 
-def _open(folder: ModelFolder, dtype: torch.dtype) -> Backbone:
+def _open(folder: ModelFolder, dtype: torch.dtype, kernels: Kernels) -> Backbone:
     found, vae = (folder.config(f"{part}/config.json").get("_class_name") for part in ("transformer", "vae"))
     for family in FAMILIES.values():
         if (family.anatomy.transformer_class, family.anatomy.vae_class) == (found, vae):
             try:
-                return family(folder, dtype)
+                return family(folder, dtype, kernels)
             except KeyError as key:
                 raise KineMaskError(f"A config of {folder.name} lacks the key {key}.") from None
     raise KineMaskError(

@@ -1,5 +1,6 @@
 """The seam between a family of video models and everything else. Tensors cross it as (B, C, T, H, W)."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,8 +16,11 @@ from torch import Tensor, nn
 from .. import limits
 from ..arrows import Size
 from ..errors import KineMaskError, required
+from ..kernels import Kernels
 from ..runtime import Runtime, Weights
 from .folder import ModelFolder
+
+TEXT_WORK_BYTES = 2**30  # an estimate
 
 
 @dataclass(frozen=True)
@@ -106,16 +110,28 @@ class Backbone(ABC):
     caveat: ClassVar[str] = ""  # said with every video
     given_latents: ClassVar[int] = 0  # leading latent frames that are given to the model, not generated
     previews: ClassVar[bool] = True
+    live_states: ClassVar[int] = 24  # a prediction's peak, in tensors the size of its hidden states
     spec: Spec
-    transformer: Weights[Any]
     vae: Weights[Any]
     text_encoder: Weights[Any]
 
-    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype, kernels: Kernels) -> None:
         self.folder = folder
         self.dtype = dtype
+        self.kernels = kernels
         self.config = folder.config("transformer/config.json")
         self._embeddings: LRUCache[str, Tensor] = LRUCache(maxsize=16)
+        self._pictures: LRUCache[tuple[bytes, torch.Size], Tensor] = LRUCache(maxsize=4)
+        self.transformer: Weights[Any] = Weights(self._prepared_transformer)
+
+    def _prepared_transformer(self, runtime: Runtime) -> Any:
+        transformer = self._load_transformer(runtime)
+        self.kernels.prepare(self.blocks(transformer))
+        return transformer
+
+    def _load_transformer(self, runtime: Runtime) -> Any:
+        network_class = getattr(diffusers(), self.anatomy.transformer_class)
+        return self.folder.load(network_class, "transformer", self.dtype, runtime)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -148,19 +164,29 @@ class Backbone(ABC):
 
     def embed(self, prompts: Sequence[str], runtime: Runtime) -> Tensor:
         """Remembers recent prompts, so that a new seed or arrow does not bring the text encoder back."""
-        embeddings = []
-        for prompt in prompts:
-            if prompt not in self._embeddings:
-                self._embeddings[prompt] = self._embed(prompt, runtime).to("cpu", self.dtype)
-            embeddings.append(self._embeddings[prompt])
-        return torch.cat(embeddings).to(runtime.device)
+        known = {prompt: self._embeddings[prompt] for prompt in prompts if prompt in self._embeddings}
+        if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in known]:
+            with runtime.running(self.text_encoder, work_bytes=TEXT_WORK_BYTES):
+                known |= {prompt: self._embed(prompt, runtime).to("cpu", self.dtype) for prompt in new}
+            self._embeddings.update(known)
+        return torch.cat([known[prompt] for prompt in prompts]).to(runtime.device)
 
     def condition(
         self, picture: Tensor, prompts: Sequence[str], frames: int, generator: torch.Generator, runtime: Runtime
     ) -> Conditioning:
         """From a (1, 3, 1, H, W) picture in [-1, 1], and one prompt for each row of a prediction's batch."""
         text = self.embed(prompts, runtime)
-        return self.conditioning(self.encode(picture, generator, runtime), text, frames)
+        key = hashlib.sha256(picture.contiguous().numpy().data).digest(), picture.shape
+        if key not in self._pictures:  # so that a new seed, arrow or prompt does not bring the VAE back
+            self._pictures[key] = self._posterior(picture, runtime).cpu()
+        return self.conditioning(self._draw(self._pictures[key].to(runtime.device), generator), text, frames)
+
+    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
+        """Pixels in [-1, 1] to latents."""
+        return self._draw(self._posterior(pixels, runtime), generator)
+
+    def _draw(self, posterior: Tensor, generator: torch.Generator) -> Tensor:
+        return posterior
 
     def blocks(self, transformer: nn.Module) -> list[nn.Module]:
         return list(transformer.get_submodule(self.anatomy.blocks).children())
@@ -169,8 +195,12 @@ class Backbone(ABC):
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor: ...
 
     @abstractmethod
-    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
-        """Pixels in [-1, 1] to latents."""
+    def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
+        """The part of encoding that no seed changes."""
+
+    @abstractmethod
+    def vae_bytes(self, frames: int, height: int, width: int) -> int:
+        """An estimate of the activations of encoding or decoding such a video in one piece."""
 
     @abstractmethod
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:

@@ -1,6 +1,5 @@
 """CogVideoX image-to-video, the paper's backbone. Inside it, tensors are (B, T, C, H, W)."""
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import KineMaskError, required
+from ..kernels import Kernels
 from ..runtime import Runtime, Weights
 from .base import Anatomy, Backbone, Conditioning, Spec, diffusers
 from .folder import ModelFolder
@@ -33,13 +33,12 @@ class CogVideoX(Backbone):
         channel_axis=2,
     )
 
-    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
-        super().__init__(folder, dtype)
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype, kernels: Kernels) -> None:
+        super().__init__(folder, dtype, kernels)
         self._vae_config = folder.config("vae/config.json")
         self._scheduler_config = folder.config("scheduler/scheduler_config.json")
         self._check_supported()
         self.spec = self._spec()
-        self.transformer = Weights(partial(folder.load, diffusers().CogVideoXTransformer3DModel, "transformer", dtype))
         self.vae, self.text_encoder = self._codecs()
 
     def _codecs(self) -> tuple[Weights[Any], Weights[Any]]:
@@ -76,17 +75,26 @@ class CogVideoX(Backbone):
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
         tokens = self.tokenizer(prompt, padding="max_length", max_length=self.spec.prompt_tokens, return_tensors="pt")
         # No attention mask: the model was trained on embeddings that attend to the padding.
-        embedding: Tensor = self.text_encoder.on_device(runtime)(tokens.input_ids.to(runtime.device))[0]
+        embedding: Tensor = self.text_encoder.module(runtime)(tokens.input_ids.to(runtime.device))[0]
         return embedding
 
-    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
-        vae = self.vae.on_device(runtime, work_bytes=_vae_bytes(pixels.shape[2:], self.dtype))
-        latents: Tensor = vae.encode(pixels.to(runtime.device, self.dtype)).latent_dist.sample(generator)
-        return latents * float(vae.config.scaling_factor)
+    def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
+        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(*pixels.shape[2:]))
+        moments: Tensor = vae.encode(pixels.to(runtime.device, self.dtype)).latent_dist.parameters
+        return moments
+
+    def _draw(self, posterior: Tensor, generator: torch.Generator) -> Tensor:
+        from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
+
+        return DiagonalGaussianDistribution(posterior).sample(generator) * float(self._vae_config["scaling_factor"])
+
+    def vae_bytes(self, frames: int, height: int, width: int) -> int:
+        """The VAE works on up to 9 frames at once, with about ten 256-channel tensors alive."""
+        return 10 * 256 * min(frames, 9) * height * width * self.dtype.itemsize
 
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
         frames, height, width = latents.shape[2:]
-        vae = self.vae.on_device(runtime, work_bytes=_vae_bytes((frames * 4, height * 8, width * 8), self.dtype))
+        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(frames * 4, height * 8, width * 8))
         pixels: Tensor = vae.decode(1 / vae.config.scaling_factor * latents).sample
         return pixels
 
@@ -146,12 +154,6 @@ class CogVideoX(Backbone):
 
     def output(self, prediction: Tensor) -> Tensor:
         return prediction.transpose(1, 2)
-
-
-def _vae_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
-    """An estimate: the VAE works on up to 9 frames at once, with about ten 256-channel tensors alive."""
-    frames, height, width = shape
-    return 10 * 256 * min(frames, 9) * height * width * dtype.itemsize
 
 
 class _Solver:

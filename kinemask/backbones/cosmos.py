@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from ..checkpoints import BUILDING
 from ..errors import KineMaskError, first_line, required
+from ..kernels import Kernels
 from ..runtime import Runtime, Weights
-from .base import Anatomy, Conditioning, Spec, diffusers
+from .base import Anatomy, Conditioning, Spec
 from .flow import GUIDED_LEVELS, Flow, FlowSolver, frame_times, with_picture
 from .folder import ModelFolder
 
@@ -39,14 +40,13 @@ class Cosmos(Flow):
     time_scale = 1
     previews = False  # they would show what the guardrail has not yet seen
 
-    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
-        super().__init__(folder, dtype)
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype, kernels: Kernels) -> None:
+        super().__init__(folder, dtype, kernels)
         self._guardrail = _Guardrail()
         with required("transformers"):
             from transformers import Qwen2_5_VLForConditionalGeneration
         self.config |= {"use_crossattn_projection": False}  # as we run it, and so as a ControlNet copies it
         self.spec = self._spec()
-        self.transformer = Weights(self._load_transformer)
         self.text_encoder = Weights(partial(folder.load, Qwen2_5_VLForConditionalGeneration, "text_encoder", dtype))
 
     def _check_supported(self) -> None:
@@ -75,7 +75,7 @@ class Cosmos(Flow):
 
     def _load_transformer(self, runtime: Runtime) -> Any:
         """Its text projection is left to `_embed`, so that a cached caption takes 1 MB and not 100."""
-        transformer = self.folder.load(diffusers().CosmosTransformer3DModel, "transformer", self.dtype, runtime)
+        transformer = super()._load_transformer(runtime)
         bypass = nn.Identity()  # with the weights under their own names, so that a fine-tuned one is saved whole
         for name, tensor in transformer.crossattn_proj[0].state_dict().items():
             bypass.register_buffer(name, tensor)
@@ -96,7 +96,7 @@ class Cosmos(Flow):
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
         ids = self._token_ids(prompt, padding="max_length", truncation=True, max_length=self.spec.prompt_tokens)
         # No attention mask, as in the stock pipeline.
-        encoder = self.text_encoder.on_device(runtime).model
+        encoder = self.text_encoder.module(runtime).model
         _, *layers = encoder(torch.tensor([ids], device=runtime.device), output_hidden_states=True).hidden_states
         text = torch.cat([(x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + 1e-8) for x in layers], dim=-1)
         projection = self.transformer.module(runtime).crossattn_proj[0]

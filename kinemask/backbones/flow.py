@@ -1,7 +1,6 @@
 """What rectified-flow backbones share: Wan's VAE, UniPC, and a picture that takes the place of latent frame 0."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..errors import KineMaskError
+from ..kernels import Kernels
 from ..runtime import Runtime, Weights
 from .base import Backbone, Conditioning, diffusers
 from .folder import ModelFolder
@@ -23,8 +23,8 @@ class Flow(Backbone):
     given_latents = 1
     time_scale: ClassVar[float]  # the timestep of pure noise
 
-    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
-        super().__init__(folder, dtype)
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype, kernels: Kernels) -> None:
+        super().__init__(folder, dtype, kernels)
         self._vae_config = folder.config("vae/config.json")
         self._scheduler_config = folder.config("scheduler/scheduler_config.json")
         self._check_supported()
@@ -36,15 +36,15 @@ class Flow(Backbone):
     def _check_supported(self) -> None:
         """Other models are built from the same classes."""
 
-    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
-        vae = self.vae.on_device(runtime, work_bytes=self._vae_bytes(pixels.shape[3:]))
+    def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
+        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(*pixels.shape[2:]))
         latents: Tensor = vae.encode(pixels.to(runtime.device, self.dtype)).latent_dist.mode()
         mean, deviation = self._statistics(runtime)
         return ((latents.float() - mean) / deviation).to(self.dtype)
 
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
-        sides = [side * self.anatomy.latent_side for side in latents.shape[3:]]
-        vae = self.vae.on_device(runtime, work_bytes=self._vae_bytes(sides))
+        height, width = (side * self.anatomy.latent_side for side in latents.shape[3:])
+        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(latents.shape[2] * 4, height, width))
         mean, deviation = self._statistics(runtime)
         pixels: Tensor = vae.decode((latents * deviation + mean).to(self.dtype)).sample
         return pixels
@@ -53,9 +53,9 @@ class Flow(Backbone):
         rows = [self._vae_config["latents_mean"], self._vae_config["latents_std"]]
         return torch.tensor(rows, device=runtime.device).view(2, -1, 1, 1, 1)
 
-    def _vae_bytes(self, sides: Sequence[int]) -> int:
-        """An estimate. The VAE works on one latent frame at a time, so the video's length hardly counts."""
-        return 8000 * sides[0] * sides[1] * self.dtype.itemsize
+    def vae_bytes(self, frames: int, height: int, width: int) -> int:
+        """The VAE works on one latent frame at a time, so the video's length hardly counts."""
+        return 8000 * height * width * self.dtype.itemsize
 
     def conditioning(self, picture: Tensor, text: Tensor, frames: int) -> Conditioning:
         return Conditioning(text, picture.expand(-1, -1, (frames - 1) // self.spec.frame_multiple + 1, -1, -1), None)

@@ -100,9 +100,15 @@ class Nano(CogVideoX):
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
         return torch.zeros(1, 1, self.config["text_embed_dim"])
 
-    def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
+    def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
         latents: Tensor = self.vae.on_device(runtime).encode(pixels.to(runtime.device))
         return latents.to(self.dtype)
+
+    def _draw(self, posterior: Tensor, generator: torch.Generator) -> Tensor:
+        return posterior
+
+    def vae_bytes(self, frames: int, height: int, width: int) -> int:
+        return 0
 
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
         pixels: Tensor = self.vae.on_device(runtime).decode(latents.float())

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ..errors import KineMaskError, required
+from ..kernels import Kernels
 from ..runtime import Runtime, Weights
-from .base import Anatomy, Conditioning, Spec, diffusers
+from .base import Anatomy, Conditioning, Spec
 from .flow import GUIDED_LEVELS, Flow, FlowSolver, frame_times, with_picture
 from .folder import ModelFolder
 
@@ -46,11 +47,10 @@ class Wan(Flow):
     )
     time_scale = 1000
 
-    def __init__(self, folder: ModelFolder, dtype: torch.dtype) -> None:
+    def __init__(self, folder: ModelFolder, dtype: torch.dtype, kernels: Kernels) -> None:
         with required("transformers"):
             from transformers import UMT5EncoderModel
-        super().__init__(folder, dtype)
-        self.transformer = Weights(partial(folder.load, diffusers().WanTransformer3DModel, "transformer", dtype))
+        super().__init__(folder, dtype, kernels)
         self.text_encoder = Weights(partial(folder.load, UMT5EncoderModel, "text_encoder", dtype))
 
     def _check_supported(self) -> None:
@@ -64,7 +64,7 @@ class Wan(Flow):
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
         # The stock pipeline encodes the padding too, masked, and then replaces it with zeros.
         ids = torch.tensor([self._token_ids(prompt)], device=runtime.device)
-        embedding = self.text_encoder.on_device(runtime)(ids)[0]
+        embedding = self.text_encoder.module(runtime)(ids)[0]
         return torch.nn.functional.pad(embedding, (0, 0, 0, self.spec.prompt_tokens - ids.shape[1]))
 
     def solver(

@@ -6,7 +6,7 @@ import sys
 import click
 
 from ..errors import KineMaskError
-from . import research, videos  # noqa: F401 - importing them adds their commands
+from . import compare, research, videos  # noqa: F401 - importing them adds their commands
 from .base import commands
 
 

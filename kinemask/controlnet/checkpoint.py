@@ -13,6 +13,7 @@ from ..backbones.folder import cast
 from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
 from ..errors import KineMaskError, first_line, required
 from ..files import replacing
+from ..kernels import Kernels
 from ..runtime import Weights
 from . import public
 from .network import ControlNet, Layout, width_of
@@ -36,7 +37,7 @@ class Checkpoint:
     stage: int | None = None
     scheduler: str | None = None  # the one that its authors sample with, if it is not the backbone's own
     clips: tuple[int, ...] | None = None  # the width, height and frame count that it was trained on
-    _loaded: dict[torch.dtype, Weights[ControlNet]] = field(default_factory=dict, repr=False)
+    _loaded: dict[tuple[torch.dtype, bool], Weights[ControlNet]] = field(default_factory=dict, repr=False)
 
     def check(self, backbone: Backbone) -> None:
         trunk, config = self.layout.trunk, backbone.config
@@ -60,12 +61,12 @@ class Checkpoint:
                     f"{backbone.folder.name} ({what} {theirs})."
                 )
 
-    def weights(self, dtype: torch.dtype) -> Weights[ControlNet]:
+    def weights(self, dtype: torch.dtype, float8: bool = False) -> Weights[ControlNet]:
         """Read afresh for another precision: casting the last one would keep its rounding."""
-        if dtype not in self._loaded:
+        if (dtype, float8) not in self._loaded:
             layout, tensors, name = self.layout, self.tensors, self.name
-            self._loaded = {dtype: Weights(lambda _: _build(layout, tensors, name, dtype))}
-        return self._loaded[dtype]
+            self._loaded = {(dtype, float8): Weights(lambda _: _build(layout, tensors, name, dtype, float8))}
+        return self._loaded[dtype, float8]
 
 
 def save_controlnet(
@@ -143,7 +144,7 @@ def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
     return Checkpoint(name, layout, converted, signal, origin.control_weight, "CogVideoX", scheduler=origin.scheduler)
 
 
-def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype) -> ControlNet:
+def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype, float8: bool) -> ControlNet:
     with required("accelerate"):
         from accelerate import init_empty_weights
     # Unlike the meta device, this still computes the sin-cos table, which no file holds.
@@ -152,4 +153,5 @@ def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype) -> C
     load_strictly(network, {key: each.detach() for key, each in tensors.items()}, name)  # `cast` must not reach ours
     for part in network.children():
         cast(part, dtype)
+    Kernels(float8=float8).prepare(network.blocks)
     return network

@@ -105,6 +105,10 @@ class ControlNet(nn.Module):
             for _ in range(layout.trunk["num_layers"])
         )
 
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return list(self.trunk.get_submodule(self.anatomy.blocks))
+
     @classmethod
     def from_backbone(cls, backbone: Backbone, layers: int = LAYERS, runtime: Runtime | None = None) -> "ControlNet":
         """A fresh one: the backbone's first layers behind zero projections, so it changes nothing until trained."""
@@ -131,10 +135,10 @@ class ControlNet(nn.Module):
             hooks.enter_context(
                 self.trunk.get_submodule(self.anatomy.patch_embedding).register_forward_hook(add_control)
             )
-            for block in self.trunk.get_submodule(self.anatomy.blocks):
+            for block in self.blocks:
                 hooks.enter_context(block.register_forward_hook(keep))
             self.trunk(**inputs | {"hidden_states": latents})
-        return [projection(state) for projection, state in zip(self.projections, states, strict=True)]
+        return [projection(states.pop(0)) for projection in self.projections]  # each state is freed as it is used
 
 
 def _zero_linear(before: int, after: int) -> nn.Linear:

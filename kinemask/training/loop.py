@@ -1,5 +1,6 @@
 """The one training loop, for a ControlNet or a backbone, on one device or many."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.data import DataLoader
 
 from ..backbones import Backbone
+from ..backbones.folder import cast
 from ..checkpoints import Tensors
 from ..config import Recipe
 from ..controlnet import Control, ControlNet, predict
@@ -30,11 +32,35 @@ class Objective(nn.Module):
         self, backbone: Backbone, transformer: Any, controlnet: ControlNet | None, recipe: Recipe, frames: int
     ) -> None:
         super().__init__()
-        self.trained: Any = (controlnet or transformer).float().train().requires_grad_(True)
+        self._exact: tuple[Any] = ((controlnet or transformer).float().train().requires_grad_(True),)
+        if controlnet and recipe.offload:
+            controlnet = copy.deepcopy(controlnet)
+            for part in controlnet.children():
+                cast(part, backbone.dtype)
+        self.working = controlnet or transformer
         self._models, self._weight, self._frames = (backbone, transformer, controlnet), recipe.control_weight, frames
         if recipe.gradient_checkpointing:
             for model in (transformer, *([controlnet.trunk] if controlnet else [])):
                 model.enable_gradient_checkpointing()
+
+    @property
+    def trained(self) -> Any:
+        """In float32. Offloaded, it stays in RAM, and the device works on a copy in the backbone's precision."""
+        return self._exact[0]
+
+    def fetch_gradients(self) -> None:
+        for exact, working in self._copies():
+            exact.grad = None if working.grad is None else working.grad.to(exact.device).float()
+            working.grad = None
+
+    @torch.no_grad()
+    def send_weights(self) -> None:
+        for exact, working in self._copies():
+            working.copy_(exact)
+
+    def _copies(self) -> list[tuple[Tensor, Tensor]]:
+        pairs = zip(self.trained.parameters(), self.working.parameters(), strict=True)
+        return [] if self.trained is self.working else list(pairs)
 
     def forward(self, batch: Tensors) -> Tensor:
         backbone, transformer, controlnet = self._models
@@ -73,6 +99,7 @@ def fit(
     model = accelerator.prepare(objective)
     optimizers = _optimizers(objective, recipe)
     done = _restore(state_file, objective, optimizers)
+    objective.send_weights()
     size = micro_batch(recipe, accelerator.num_processes)
     parts = recipe.batch // size // accelerator.num_processes
     batches = _batches(samples, range(done * recipe.batch, recipe.steps * recipe.batch, size), accelerator)
@@ -83,7 +110,8 @@ def fit(
                 share = model(next(batches)) / parts
                 accelerator.backward(share)
             loss += share.detach()
-        norm = float(nn.utils.clip_grad_norm_(objective.parameters(), 1.0))  # of every process's gradients
+        objective.fetch_gradients()
+        norm = float(nn.utils.clip_grad_norm_(objective.trained.parameters(), 1.0))  # of every process's gradients
         if not math.isfinite(norm):
             kept = f"{state_file} still holds the last good state" if state_file.exists() else "Nothing was saved yet"
             raise KineMaskError(f"Step {step + 1} gave NaN or infinite gradients. {kept}. Try a lower learning rate.")
@@ -91,6 +119,7 @@ def fit(
             optimizer.param_groups[0]["lr"] = learning_rate(step, recipe)
             optimizer.step()
             optimizer.zero_grad()
+        objective.send_weights()
         curves = {
             "loss": float(accelerator.reduce(loss, "mean")),
             "gradient_norm": norm,
@@ -113,14 +142,15 @@ def _attention(accelerator: Accelerator) -> AbstractContextManager[Any]:
 def _batches(samples: Samples, starts: range, accelerator: Accelerator) -> Iterator[Tensors]:
     ours = starts[accelerator.process_index :: accelerator.num_processes]
     numbers = [list(range(start, start + starts.step)) for start in ours]
-    for batch in DataLoader(samples, batch_sampler=numbers, num_workers=samples.recipe.workers):
-        yield {name: tensor.to(accelerator.device) for name, tensor in batch.items()}
+    pinned = accelerator.device.type == "cuda"
+    for batch in DataLoader(samples, batch_sampler=numbers, num_workers=samples.recipe.workers, pin_memory=pinned):
+        yield {name: tensor.to(accelerator.device, non_blocking=pinned) for name, tensor in batch.items()}
 
 
 def _optimizers(objective: Objective, recipe: Recipe) -> list[torch.optim.Optimizer]:
     """Muon takes only the matrices inside the blocks; AdamW takes the rest."""
     groups: dict[bool, list[nn.Parameter]] = {True: [], False: []}
-    for name, parameter in objective.named_parameters():
+    for name, parameter in objective.trained.named_parameters():
         groups[recipe.optimizer == "muon" and "blocks." in name and parameter.ndim == 2].append(parameter)
     adamw = torch.optim.AdamW(groups[False], betas=(0.9, 0.95), weight_decay=recipe.weight_decay, fused=True)
     if not groups[True]:
@@ -129,7 +159,7 @@ def _optimizers(objective: Objective, recipe: Recipe) -> list[torch.optim.Optimi
 
 
 def _save(path: Path, step: int, objective: Objective, optimizers: list[torch.optim.Optimizer]) -> None:
-    if not all(parameter.isfinite().all() for parameter in objective.parameters()):
+    if not all(parameter.isfinite().all() for parameter in objective.trained.parameters()):
         raise KineMaskError(f"Step {step} gave NaN or infinite weights, so {path} was left as it was.")
     state = {"weights": objective.trained.state_dict(), "optimizers": [each.state_dict() for each in optimizers]}
     with replacing(path) as scratch, scratch.open("wb") as file:

@@ -26,7 +26,7 @@ from .stage import Stage
 NEW = "new"
 CODEC_CLIPS = 300
 # These change how fast a run goes or what it shows, and not what it learns, so a resumed run may change them.
-INCIDENTAL = {"micro_batch", "gradient_checkpointing", "save_every", "sample_every", "workers"}
+INCIDENTAL = {"micro_batch", "gradient_checkpointing", "offload", "save_every", "sample_every", "workers"}
 
 
 @dataclass(frozen=True)

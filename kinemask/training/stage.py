@@ -1,6 +1,8 @@
 """One stage of a run: the model that it trains, and the curves, samples and result that it leaves."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,11 @@ from ..config import Recipe
 from ..controlnet import ControlNet, open_controlnet, save_controlnet
 from ..runtime import Runtime, Weights
 from ..sampling import generate, settings_for
+from ..streaming import bytes_of
 from .loop import Objective, fit
 from .samples import BACKBONE_STAGE, Entry, Samples
+
+ACTIVATION_BYTES = 12 * 2**30  # of a sample: above what any bundled recipe needs
 
 
 @dataclass(eq=False)
@@ -33,10 +38,12 @@ class Stage:
         first = self.entries[0]
         # For the samples, before the text encoder leaves.
         self.backbone.embed([self.backbone.spec.negative_prompt, first.caption], self.runtime)
+        self.runtime.bring()
         transformer = self.backbone.transformer.on_device(self.runtime)
         if self.number != BACKBONE_STAGE:
             self._controlnet = self._starting_controlnet(start)
-        objective = Objective(self.backbone, transformer, self._controlnet, self.recipe, len(first.clip.truth().labels))
+        recipe = self.recipe.model_copy(update={"offload": self._offloads(transformer, accelerator)})
+        objective = Objective(self.backbone, transformer, self._controlnet, recipe, len(first.clip.truth().labels))
         samples = Samples(self.entries, self.recipe, self.number)
         try:
             fit(objective, samples, self.recipe, self.folder / "state.pt", accelerator, self._after_step)
@@ -45,6 +52,17 @@ class Stage:
                 self._curves.close()
         if accelerator.is_main_process and not self._save_controlnet(result):
             self._save_backbone(transformer, result)
+
+    def _offloads(self, transformer: Any, accelerator: Accelerator) -> bool:
+        if not self._controlnet or self.recipe.offload is not None:
+            return bool(self._controlnet and self.recipe.offload)
+        # Weights, gradients and AdamW's two moments, all in float32.
+        needed = bytes_of(transformer) + 4 * bytes_of(self._controlnet) + ACTIVATION_BYTES * self.recipe.micro_batch
+        # Processes exchange gradients in one precision, so they decide together.
+        short = bool(accelerator.reduce(torch.tensor(float(self.runtime.excess(needed)), device=accelerator.device)))
+        if short:
+            self.runtime.note("The GPU's free memory is short, so the optimiser works in RAM.")
+        return short
 
     def _starting_controlnet(self, start: Path | None) -> ControlNet:
         if start:
@@ -98,6 +116,11 @@ class _Beside(Runtime):
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         for model in models:
             model.module(self).to(self.device)
+
+    @contextmanager
+    def running(self, *models: Weights[Any], work_bytes: int = 0) -> Iterator[None]:
+        self.bring(*models)
+        yield
 
     def note(self, text: str) -> None:
         pass

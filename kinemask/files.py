@@ -2,13 +2,16 @@
 
 import io
 import json
+import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import KineMaskError
+from safetensors import SafetensorError
+
+from .errors import KineMaskError, first_line
 
 
 def check_output(path: Path, suffix: str, inputs: Iterable[Path] = ()) -> None:
@@ -34,9 +37,17 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch = _scratch(path.parent)
         try:
             yield scratch
+            with scratch.open("r+b") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def clear_scratch(folder: Path) -> None:
+    """Removes what a killed run was writing. Only for a folder that no other process writes to."""
+    for scratch in folder.glob(".kinemask-*.part"):
+        scratch.unlink(missing_ok=True)
 
 
 def _scratch(folder: Path) -> Path:
@@ -47,8 +58,9 @@ def _scratch(folder: Path) -> Path:
 def _writing(path: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise KineMaskError(f"Cannot write {path}: {error.strerror or error}.") from None
+    except (OSError, RuntimeError, SafetensorError) as error:  # torch and safetensors have their own for a full disk
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise KineMaskError(f"Cannot write {path}: {getattr(cause, 'strerror', None) or first_line(cause)}.") from None
 
 
 def write_text(path: Path, text: str) -> None:

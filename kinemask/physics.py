@@ -18,7 +18,7 @@ ROLLING = 0.5  # how hard a rolling ball is slowed, beside a body that slides
 TIMESTEP = 0.0005
 RESTING = 1e-4  # metres or radians a second
 
-Shape = Literal["box", "cylinder", "ball", "hull"]
+Shape = Literal["box", "cylinder"]
 Vector = tuple[float, float, float]
 Array = NDArray[np.float64]
 
@@ -27,7 +27,7 @@ Array = NDArray[np.float64]
 class Body:
     """It starts standing on the floor, with its centre of mass `half_size[2]` above it."""
 
-    shape: Shape
+    shape: Shape | Literal["ball", "hull"]
     half_size: Vector  # a cylinder's is (radius, radius, half its height)
     position: tuple[float, float]
     velocity: Vector = (0.0, 0.0, 0.0)

@@ -54,9 +54,12 @@ def open_picture(path: Path | str) -> Iterator[Image.Image]:
                 raise KineMaskError(f"{Path(path).name} holds several frames. Save the one to push as a picture.")
             yield file
     except UnidentifiedImageError:
-        raise KineMaskError(
-            f"Cannot read the picture {Path(path).name}: it is not PNG, JPEG, WebP or the like."
-        ) from None
+        suffix = Path(path).suffix.lower()
+        known = not suffix or suffix in Image.registered_extensions()
+        reason = (
+            "it is damaged, or of another format than its name says" if known else f"{suffix[1:].upper()} is not read"
+        )
+        raise KineMaskError(f"Cannot read the picture {Path(path).name}: {reason}. Save it as PNG or JPEG.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise KineMaskError(f"Cannot read the picture {Path(path).name}: {reason}") from None

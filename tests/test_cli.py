@@ -110,6 +110,18 @@ def test_the_research_commands_in_a_row(kinemask, tmp_path):
     assert read_video(tmp_path / "report.mp4")[0].shape == (17, 64, 192, 3)
 
 
+def test_doctor_reports_the_machine_and_no_key(kinemask, segmenter, example, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-dummy-0123456789")
+    segmenter.select(example, [examples.ARROW])
+    (tmp_path / "controlnet").mkdir()
+    (tmp_path / "controlnet" / "mine.safetensors").touch()
+    lines = dict(line.split(maxsplit=1) for line in kinemask("doctor", "--models", ".").stdout.splitlines())
+    assert (lines["OPENAI_API_KEY"], lines["OPENAI_BASE_URL"]) == ("set", "not set")
+    assert (lines["numpy"], lines["models/controlnet"]) == (np.__version__, "mine.safetensors")
+    assert lines["facebook/sam2.1-hiera-tiny"] == "156 MB in the cache"
+    assert not any(word in text for text in lines.values() for word in ("BROKEN", "MISSING", "sk-dummy"))
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     with pytest.raises(KineMaskError, match=r"train extra \(tensorboard is missing\)"):

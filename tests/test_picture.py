@@ -1,12 +1,15 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from kinemask import examples
 from kinemask.arrows import Arrow
 from kinemask.errors import KineMaskError
-from kinemask.picture import read_picture
+from kinemask.picture import read_labels, read_picture
 from kinemask.push import Push
 from kinemask.velocity import encode, preview, velocity_mask
 from kinemask.video import Video, draft_size
@@ -56,12 +59,48 @@ def test_a_palette_with_transparency_and_16_bit_grey(example, tmp_path):
     assert difference(read_picture(tmp_path / "g.png"), grey.convert("RGB")) == 0
 
 
+def saved_forms(picture):
+    """Ways to save a picture, by file name."""
+    grey = Image.fromarray(np.asarray(picture.convert("L"), np.uint16) * 257)
+    return {f"turned{n}.JPG": partial(save_rotated, picture, n) for n in STORED} | {
+        "cmyk.jpg": picture.convert("CMYK").save,
+        "grey16.png": grey.save,
+        "palette.png": partial(picture.quantize().save, transparency=255),
+        "\u0444\u043e\u0442\u043e \u5199\u771f.WEBP": picture.save,
+    }
+
+
+@pytest.mark.parametrize("name", ["turned5.JPG", "cmyk.jpg", "grey16.png", "palette.png"])
+def test_a_picture_as_people_save_it_selects_the_same_object(example, segmenter, name, tmp_path):
+    saved_forms(example)[name](tmp_path / name)
+    masks = [segmenter.select(picture, [examples.ARROW]) for picture in (example, read_picture(tmp_path / name))]
+    assert iou(*masks) > 0.95
+
+
+@pytest.mark.parametrize("name", ["numbers.png", "palette.png", "painted.jpg", "clear.png", "bits.png"])
+def test_a_mask_file_as_people_save_it(name, tmp_path):
+    mask = disc((90, 60), (30, 30), 20)
+    white, numbers = Image.fromarray(mask).convert("RGB"), Image.fromarray(mask.astype(np.uint8))
+    clear = Image.merge("RGBA", [*Image.new("RGB", white.size, "red").split(), white.getchannel(0)])
+    forms = {"numbers": numbers, "palette": numbers.convert("P"), "painted": white, "clear": clear}
+    forms.get(name.split(".")[0], Image.fromarray(mask)).save(tmp_path / name)
+    np.testing.assert_array_equal(read_labels(tmp_path / name), mask)
+
+
 def test_pictures_that_are_refused(example, tmp_path):
     example.save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:9000])
     example.save(tmp_path / "film.gif", save_all=True, append_images=[example.rotate(9)])
     Image.new("1", (13000, 10000)).save(tmp_path / "huge.png")
-    for name, message in [("cut.png", "truncated"), ("film.gif", "several frames"), ("huge.png", "120 megapixels")]:
+    for name in ("phone.HEIC", "renamed.jpg"):
+        (tmp_path / name).write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    for name, message in [
+        ("cut.png", "truncated"),
+        ("film.gif", "several frames"),
+        ("huge.png", "120 megapixels"),
+        ("phone.HEIC", "HEIC is not read. Save it as PNG or JPEG"),
+        ("renamed.jpg", "another format than its name says"),
+    ]:
         with pytest.raises(KineMaskError, match=message):
             read_picture(tmp_path / name)
 

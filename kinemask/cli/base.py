@@ -1,4 +1,4 @@
-"""What the commands share."""
+"""What the commands share, and the one that describes the machine."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,16 @@ PATH = click.Path(path_type=Path)
 @click.version_option(__version__)
 def commands() -> None:
     """Push an object in a picture, and get a video of what follows."""
+
+
+@commands.command()
+@click.option("--models", type=PATH, multiple=True, metavar="DIR", help="ComfyUI's models folder, to list that too.")
+def doctor(models: tuple[Path, ...]) -> None:
+    """Print the device, memory, versions and models, for a bug report. It shows no key."""
+    from ..doctor import report
+
+    for name, value in report(models):
+        click.echo(f"{name:36} {value}")
 
 
 def terminal() -> "Runtime":

@@ -1,0 +1,89 @@
+"""The shape of the code base: imports point one way, and the metadata is whole."""
+
+import ast
+import re
+import tomllib
+
+import pytest
+
+import kinemask
+
+from .support import ROOT
+
+# A module may import its own package, and anything on an earlier line.
+LAYERS = [
+    "catalog limits errors",
+    "files foreign runtime physics",
+    "arrows checkpoints hub",
+    "camera picture video sweeps examples",
+    "push overlay config",
+    "velocity tuning events selection",
+    "backbones",
+    "controlnet guided forecast previewer",
+    "sampling draft dataset",
+    "steering training evaluation doctor",
+    "cli",
+    "__main__",
+]
+RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
+SOURCES = sorted(path.relative_to(ROOT) for folder in ("kinemask", "nodes") for path in (ROOT / folder).rglob("*.py"))
+HOST = {"comfy", "comfy_api", "folder_paths", "server"}
+RESEARCH = {"config", "dataset", "training", "evaluation"}  # they need the train extra
+
+
+def imports(path):
+    """Every module that a file imports, as a tuple of names from the repository's root."""
+    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (tuple(alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = (*(path.parts[: -node.level] if node.level else ()), *filter(None, (node.module or "").split(".")))
+            yield from ((*base, alias.name) for alias in node.names)
+
+
+def ours(path):
+    return {name[1] for name in imports(path) if name[0] == "kinemask"} - {"__version__"}
+
+
+def test_imports_point_one_way():
+    wrong = []
+    for path in (path for path in SOURCES if path.parts[0] == "kinemask"):
+        own = path.parts[1].removesuffix(".py")
+        wrong += [f"{path} imports {other}" for other in ours(path) - {own} if RANK[other] >= RANK[own]]
+        wrong += [f"{path} imports nodes" for name in imports(path) if name[0] == "nodes"]
+    assert not wrong
+
+
+def test_one_file_imports_comfyui():
+    assert [path.as_posix() for path in SOURCES if HOST & {name[0] for name in imports(path)}] == ["nodes/host.py"]
+
+
+def test_nothing_that_a_node_can_reach_needs_the_train_extra():
+    for path in SOURCES:
+        if path.parts[1].removesuffix(".py") not in {*RESEARCH, "cli"}:
+            assert not ours(path) & RESEARCH, path
+            assert not {name[0] for name in imports(path)} & {"joblib", "pydantic", "tensorboard", "torchvision"}, path
+
+
+def test_nothing_that_the_registry_bans_is_called():
+    for path in SOURCES:
+        calls = (node.func for node in ast.walk(ast.parse((ROOT / path).read_bytes())) if isinstance(node, ast.Call))
+        assert not {"eval", "exec"} & {getattr(call, "id", "") for call in calls}, path
+
+
+def test_the_registry_finds_a_version_and_dependencies_have_one_source():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    text = (ROOT / project["tool"]["comfy"]["version"]["path"]).read_text()
+    assert re.search(r'^__version__ = "(\d+\.\d+\.\d+)"$', text, re.MULTILINE)[1] == kinemask.__version__
+    assert project["tool"]["setuptools"]["dynamic"]["dependencies"] == {"file": ["requirements.txt"]}
+    assert all(re.fullmatch(r"[\w-]+>=[\d.]+", line) for line in (ROOT / "requirements.txt").read_text().split())
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))])
+def test_every_link_in_the_docs_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8")):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

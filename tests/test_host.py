@@ -234,8 +234,8 @@ def test_unloading_frees_sam2_and_the_backbone(comfyui):
     arrow = dump_arrows([examples.ARROW]).encode()
     comfyui.request("/kinemask/mask", arrow, image=examples.PICTURE.name, model="facebook/sam2.1-hiera-tiny")
     assert len(loaded()) == 2  # the models' weights are mapped from their files
-    comfyui.request("/api/free", {"unload_models": True, "free_memory": True})
-    until(lambda: not loaded(), 30)
+    # Asked until it is done, since the host sleeps through a request that comes while it tidies up after a job.
+    until(lambda: comfyui.request("/api/free", {"unload_models": True, "free_memory": True}) and not loaded(), 30)
 
 
 def test_the_example_script(comfyui, tmp_path):

@@ -23,4 +23,4 @@ def picture(size: tuple[int, int], variant: int) -> Image.Image:
 
 
 def show(what: str, value: float, unit: str = "s", target: str = "") -> None:
-    print(f"{what:58} {value:8.3f} {unit:5} {target and f'target {target}'}", flush=True)
+    print(f"{what:70} {value:9.3f} {unit:5} {target and f'target {target}'}", flush=True)

@@ -1,4 +1,4 @@
-"""`quality = fast`: the reference's own steps, with the models called at one in five of them.
+"""`quality = fast`: the reference's own steps, with the models called at fewer than one in five of them.
 
 A prediction changes smoothly from step to step, so between calls it follows the line through the last two. The solver,
 its random draws and a guide's hold are left as they are, which keeps the video near the reference of the same seed.
@@ -16,7 +16,8 @@ Model = Callable[[Tensor, int], Tensor]  # the prediction for these latents at t
 
 def called_steps(steps: range, quality: str) -> list[int]:
     """Evenly spread, and with the last step among them: it alone decides the fine detail."""
-    count = len(steps) if quality == "reference" else min(len(steps), max(FEWEST_CALLS, len(steps) // STEPS_A_CALL))
+    thinned = max(FEWEST_CALLS, (len(steps) - 1) // STEPS_A_CALL)  # rounded down, to leave room for the VAE's work
+    count = min(len(steps), thinned) if quality == "fast" else len(steps)
     return [round(step) for step in np.linspace(steps[0], steps[-1], count).tolist()]
 
 

@@ -37,12 +37,6 @@ PROMPT = tiny.PROMPT + ",\n  the block\u2019s edge"
 RECIPE = Recipe(
     steps=4, batch=2, micro_batch=2, learning_rate=3e-3, warmup_steps=0, precision="no", layers=2, workers=0
 )
-TRUE_SIZE = {
-    "cogvideox": tiny.TRUE_SIZE,
-    "wan": {"num_attention_heads": 24, "attention_head_dim": 128, "num_layers": 30, "ffn_dim": 14336, "text_dim": 4096},
-    "cosmos": {"num_attention_heads": 16, "attention_head_dim": 128, "num_layers": 28, "adaln_lora_dim": 256}
-    | {"text_embed_dim": 1024},
-}
 
 
 @pytest.fixture
@@ -247,7 +241,7 @@ def test_conditioning_encodes_the_picture_alone(family, backbone, runtime):
     ],
 )
 def test_true_size_shapes_on_the_meta_device(family, latents, tokens, billions, folders, tmp_path):
-    backbone = open_backbone(edited(folders[family], tmp_path / "true", **TRUE_SIZE[family]))
+    backbone = open_backbone(edited(folders[family], tmp_path / "true", **tiny.TRUE_SIZES[family]))
     spec, config = backbone.spec, backbone.config
     with torch.device("meta"), torch.no_grad():
         transformer = getattr(diffusers, backbone.anatomy.transformer_class).from_config(config)

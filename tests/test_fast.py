@@ -39,7 +39,7 @@ def test_a_prediction_that_moves_in_a_line_is_forecast_exactly_from_the_second_c
     assert asked == [2, 5, 10, 12]
 
 
-@pytest.mark.parametrize(("steps", "calls"), [(range(50), 10), (range(4, 50), 9), (range(12), 6), (range(1), 1)])
+@pytest.mark.parametrize(("steps", "calls"), [(range(50), 9), (range(4, 50), 9), (range(12), 6), (range(1), 1)])
 def test_the_first_and_last_steps_are_always_called(steps, calls):
     called = called_steps(steps, "fast")
     assert (len(set(called)), called[0], called[-1]) == (calls, steps[0], steps[-1])
@@ -52,7 +52,7 @@ def test_fast_is_nearer_to_the_reference_than_fewer_steps_are(nano, guided, tmp_
     picture, truth = clip.video().as_bytes()[0], clip.truth()
     controlnet, guide = (None, cut_and_drag(picture, truth.labels)) if guided else (open_controlnet("nano"), None)
     make = partial(generate, truth.push(picture), "", nano, controlnet, guide=guide)
-    _, fast, cut = compare(make, settings_for(nano, controlnet))
+    _, fast, cut = compare(make, settings_for(nano, controlnet), guided)
     assert cut.psnr < fast.psnr < np.inf
 
 
@@ -66,7 +66,7 @@ def test_every_family_runs_both_models_a_fifth_as_often(family, folders, guardra
     settings = settings_for(backbone, controlnet, size=tiny.SIZE, frames=tiny.FRAMES, quality="fast")
     push, guide = disc_push(tiny.SIZE, (40, 32), 12, (20, 0)), Guide(np.zeros((*masks.shape, 3), np.uint8), masks)
     generate(push, tiny.PROMPT, backbone, controlnet, settings, runtime, guide=guide)
-    expected = {"cogvideox": 9, "wan": 9, "cosmos": 6}[family]  # a guide skips the first steps
+    expected = {"cogvideox": 9, "wan": 8, "cosmos": 6}[family]  # a guide skips the first steps
     assert len(calls) == 2 * expected
     assert [done for stage, done, _ in runtime.reports if stage == "Sampling"] == list(range(expected + 1))
 

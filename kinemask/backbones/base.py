@@ -110,7 +110,7 @@ class Backbone(ABC):
     caveat: ClassVar[str] = ""  # said with every video
     given_latents: ClassVar[int] = 0  # leading latent frames that are given to the model, not generated
     previews: ClassVar[bool] = True
-    live_states: ClassVar[int] = 24  # a prediction's peak, in tensors the size of its hidden states
+    live_states: ClassVar[int] = 26  # a prediction's peak, in tensors the size of its hidden states
     spec: Spec
     vae: Weights[Any]
     text_encoder: Weights[Any]

@@ -89,8 +89,8 @@ class CogVideoX(Backbone):
         return DiagonalGaussianDistribution(posterior).sample(generator) * float(self._vae_config["scaling_factor"])
 
     def vae_bytes(self, frames: int, height: int, width: int) -> int:
-        """The VAE works on up to 9 frames at once, with about ten 256-channel tensors alive."""
-        return 10 * 256 * min(frames, 9) * height * width * self.dtype.itemsize
+        """The VAE works on up to 9 frames at once, with about ten 256-channel tensors alive, and needs workspace."""
+        return 12 * 256 * min(frames, 9) * height * width * self.dtype.itemsize
 
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
         frames, height, width = latents.shape[2:]

@@ -46,7 +46,7 @@ def compare_command(
     steering = Steering(push, simulate(push, job.segmenter, job.tuning, runtime) if guided else None)
     make = partial(generate_steered, steering, prompt, model, checkpoint, runtime=runtime)
     make(replace(settings, steps=min(settings.steps, WARM_UP_STEPS)))
-    reference, *others = takes = compare(make, settings)
+    reference, *others = takes = compare(make, settings, guided)
     Video(np.concatenate([take.video.as_bytes() for take in takes], axis=2), model.spec.fps).save(job.output)
     click.echo(f"{reference.name}: {reference.seconds:.1f} s")
     for take in others:

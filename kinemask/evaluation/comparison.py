@@ -19,18 +19,15 @@ class Take:
     psnr: float  # against the reference
 
 
-def rivals(settings: Settings) -> dict[str, Settings]:
-    reference, calls = replace(settings, quality="reference"), len(called_steps(range(settings.steps), "fast"))
-    return {
-        "reference": reference,
+def compare(make: Callable[[Settings], Video], settings: Settings, guided: bool = False) -> list[Take]:
+    steps = len(called_steps(range(settings.steps), "fast")) + guided  # a guide skips the first one
+    rivals = {
+        "reference": replace(settings, quality="reference"),
         "fast": replace(settings, quality="fast"),
-        f"{calls} steps": replace(reference, steps=calls),
+        f"{steps} steps": replace(settings, quality="reference", steps=steps),
     }
-
-
-def compare(make: Callable[[Settings], Video], settings: Settings) -> list[Take]:
     takes: list[Take] = []
-    for name, each in rivals(settings).items():
+    for name, each in rivals.items():
         start = time.perf_counter()
         video = make(each)
         seconds = time.perf_counter() - start

@@ -76,37 +76,42 @@ COSMOS = {
     "crossattn_proj_in_channels": 32,
     "encoder_hidden_states_channels": 16,
 }
+TRUE_SIZES = {
+    "cogvideox": TRUE_SIZE,
+    "wan": {"num_attention_heads": 24, "attention_head_dim": 128, "num_layers": 30, "ffn_dim": 14336, "text_dim": 4096},
+    "cosmos": {"num_attention_heads": 16, "attention_head_dim": 128, "num_layers": 28, "adaln_lora_dim": 256}
+    | {"text_embed_dim": 1024, "encoder_hidden_states_channels": 1024, "crossattn_proj_in_channels": 100352},
+}
 FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
 
 
-def save_backbone(folder, scheduler=CogVideoXDDIMScheduler, **transformer):
+def save_backbone(folder, scheduler=CogVideoXDDIMScheduler, vae=(), text=(), **transformer):
     torch.manual_seed(0)
     vocabulary = spiece_model()
     _save_tokenizer(folder / "tokenizer", vocabulary)
+    shape = {"block_out_channels": (8,) * 4, "layers_per_block": 1, "norm_num_groups": 2, "scaling_factor": 0.7}
+    words = {"vocab_size": 200, "d_model": 4096, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
     CogVideoXImageToVideoPipeline(
         tokenizer=T5Tokenizer.from_pretrained(folder / "tokenizer"),
-        text_encoder=T5EncoderModel(T5Config(vocab_size=200, d_model=4096, d_kv=4, d_ff=8, num_layers=1, num_heads=2)),
-        vae=AutoencoderKLCogVideoX(
-            block_out_channels=(8,) * 4, layers_per_block=1, norm_num_groups=2, scaling_factor=0.7
-        ),
+        text_encoder=T5EncoderModel(T5Config(**words | dict(text))),
+        vae=AutoencoderKLCogVideoX(**shape | dict(vae)),
         transformer=CogVideoXTransformer3DModel(**TRANSFORMER | transformer),
         scheduler=scheduler(**SCHEDULER),
-    ).save_pretrained(folder, max_shard_size="2MB")
+    ).save_pretrained(folder, max_shard_size="5GB" if text else "2MB")
     (folder / "tokenizer" / "tokenizer.json").unlink()  # the real one ships a SentencePiece model alone
     _save_tokenizer(folder / "tokenizer", vocabulary)
     return folder
 
 
-def save_wan(folder, **transformer):
+def save_wan(folder, vae=(), text=(), **transformer):
     torch.manual_seed(0)
     _save_tokenizer(folder / "tokenizer", spiece_model())
     shape = {"base_dim": 4, "num_res_blocks": 1, "z_dim": 48, "in_channels": 12, "out_channels": 12, "patch_size": 2}
+    words = {"vocab_size": 200, "d_model": 32, "d_kv": 4, "d_ff": 8, "num_layers": 2, "num_heads": 2}
     WanImageToVideoPipeline(
         tokenizer=T5Tokenizer.from_pretrained(folder / "tokenizer"),
-        text_encoder=UMT5EncoderModel(
-            UMT5Config(vocab_size=200, d_model=32, d_kv=4, d_ff=8, num_layers=2, num_heads=2)
-        ),
-        vae=AutoencoderKLWan(**shape, is_residual=True, scale_factor_spatial=16, **_statistics(48)),
+        text_encoder=UMT5EncoderModel(UMT5Config(**words | dict(text))),
+        vae=AutoencoderKLWan(**shape | dict(vae), is_residual=True, scale_factor_spatial=16, **_statistics(48)),
         transformer=WanTransformer3DModel(**WAN | transformer),
         scheduler=UniPCMultistepScheduler(**FLOW, flow_shift=5.0),
         expand_timesteps=True,
@@ -114,18 +119,18 @@ def save_wan(folder, **transformer):
     return folder
 
 
-def save_cosmos(folder, **transformer):
+def save_cosmos(folder, vae=(), text=(), **transformer):
     torch.manual_seed(0)
     tokenizer = Qwen2Tokenizer().train_new_from_iterator([[PROMPT, DEFAULT_NEGATIVE_PROMPT]], 500, show_progress=False)
     tokenizer.chat_template = "{% for each in messages %}{{ each.role }}: {{ each.content[0].text }}\n{% endfor %}"
-    text = {"vocab_size": 512, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
-    text |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 0}
-    text |= {"rope_scaling": {"rope_type": "default", "mrope_section": [1, 1, 2]}}
+    words = {"vocab_size": 512, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
+    words |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 0}
+    words |= {"rope_scaling": {"rope_type": "default", "mrope_section": [1, 1, 2]}} | dict(text)
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16}
     Cosmos2_5_PredictBasePipeline(
         tokenizer=tokenizer,
-        text_encoder=Qwen2_5_VLForConditionalGeneration(Qwen2_5_VLConfig(text_config=text, vision_config=vision)),
-        vae=AutoencoderKLWan(base_dim=4, num_res_blocks=1, **_statistics(16)),
+        text_encoder=Qwen2_5_VLForConditionalGeneration(Qwen2_5_VLConfig(text_config=words, vision_config=vision)),
+        vae=AutoencoderKLWan(**{"base_dim": 4, "num_res_blocks": 1} | dict(vae), **_statistics(16)),
         transformer=CosmosTransformer3DModel(**COSMOS | transformer),
         scheduler=UniPCMultistepScheduler(**FLOW, use_karras_sigmas=True, sigma_max=200.0, sigma_min=0.01),
         safety_checker=CosmosSafetyChecker(),

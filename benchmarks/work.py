@@ -1,0 +1,191 @@
+"""Arithmetic and memory at true size in bfloat16, counted on tensors that hold no data. It needs no GPU.
+
+Memory is the peak of the tensors alive at once. A card also needs room for kernels' workspaces and for gaps.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
+
+from kinemask.backbones import Backbone
+from kinemask.backbones.base import diffusers
+from kinemask.config import load_config
+from kinemask.controlnet import Control, predict
+from kinemask.forecast import called_steps
+from kinemask.guided import guided_steps
+from kinemask.runtime import Runtime
+from kinemask.sampling import work_bytes
+from kinemask.streaming import bytes_of, visitors
+from kinemask.training.loop import Objective
+
+from .models import FAMILIES, GB, blank_controlnet, default_dtype, outlined, quietly, shape_of
+from .timing import show
+
+RUNTIME = Runtime("cpu")
+_ATTENTION = {  # the counter knows only the GPU's kernels
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda *shapes, **_: sdpa_flop_count(*shapes[:3]),
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+        lambda *shapes, **_: sdpa_backward_flop_count(*shapes[:4])
+    ),
+}
+
+
+class Peak(TorchDispatchMode):
+    """Of the tensors that are made while it is on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.most = 0
+        self._sizes: dict[StorageWeakRef, int] = {}
+
+    def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        given = {StorageWeakRef(storage) for storage in _storages((args, kwargs))}
+        made = {StorageWeakRef(storage): storage.nbytes() for storage in _storages(result)}
+        self._sizes = {key: size for key, size in self._sizes.items() if not key.expired()}
+        self._sizes |= {key: size for key, size in made.items() if key not in given}
+        self.most = max(self.most, sum(self._sizes.values()))
+        return result
+
+
+def _storages(tree: object) -> list[torch.UntypedStorage]:
+    return [leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def flops(work: Callable[[], object]) -> int:
+    with FlopCounterMode(display=False, custom_mapping=_ATTENTION) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def peak(work: Callable[[], object]) -> int:
+    with Peak() as counter:
+        work()
+    return counter.most
+
+
+@dataclass(eq=False)
+class Outline:
+    """A family's models and inputs, without data."""
+
+    family: str
+    backbone: Backbone
+
+    def __post_init__(self) -> None:
+        backbone, ((width, height), self.frames) = self.backbone, shape_of(self.family, true_size=True)
+        with default_dtype(backbone.dtype):
+            self.transformer = getattr(diffusers(), backbone.anatomy.transformer_class).from_config(backbone.config)
+            self.vae = getattr(diffusers(), backbone.anatomy.vae_class).from_config(
+                backbone.folder.config("vae/config.json")
+            )
+            self.network = blank_controlnet(backbone)
+            channels = backbone.config.get("text_dim") or backbone.config["text_embed_dim"]
+            self.text, self.pixels = (
+                torch.empty(2, backbone.spec.prompt_tokens, channels),
+                torch.empty(1, 3, self.frames, height, width),
+            )
+        self.transformer.requires_grad_(False)
+        backbone.vae.on_device = lambda *_, **__: self.vae
+        with torch.no_grad():
+            self.conditioning = backbone.conditioning(self.encode(1), self.text, self.frames)
+
+    def encode(self, frames: int | None = None) -> torch.Tensor:
+        return self.backbone.encode(self.pixels[:, :, :frames], None, RUNTIME)
+
+    def decode(self) -> None:
+        self.backbone.decode(self.conditioning.picture, RUNTIME)
+
+    def step(self, controlled: bool = True) -> None:
+        """Both halves of guidance."""
+        control = Control(self.network, self.network.encoder(self.pixels), 0.5) if controlled else None
+        noisy = self.conditioning.picture.expand(2, -1, -1, -1, -1)
+        predict(self.backbone, self.transformer, noisy, torch.tensor(1), self.conditioning, control)
+
+
+@torch.no_grad()
+def arithmetic(outline: Outline, steps: int, first_guided: int) -> None:
+    name, plain, controlled = outline.family, flops(lambda: outline.step(False)), flops(outline.step)
+    picture, video, decode = flops(lambda: outline.encode(1)), flops(outline.encode), flops(outline.decode)
+    stock = steps * plain + decode + (video if name == "cosmos" else picture)
+    show(f"{name}: stock pipeline, no ControlNet", stock / 1e15, "PFLOP")
+    for way, step, first, more in (
+        ("no ControlNet", plain, 0, 0),
+        ("ControlNet", controlled, 0, 0),
+        ("Guided", plain, first_guided, video),
+    ):
+        reference, fast = (
+            len(called_steps(range(first, steps), quality)) * step + picture + decode + more
+            for quality in ("reference", "fast")
+        )
+        show(f"{name}, {way}: reference", reference / 1e15, "PFLOP")
+        show(f"{name}, {way}: fast", fast / 1e15, "PFLOP")
+        show(f"{name}, {way}: fast / reference", fast / reference, "x", "<= 0.25")
+
+
+@torch.no_grad()
+def memory(outline: Outline) -> None:
+    name, backbone, models = outline.family, outline.backbone, [outline.transformer, outline.network]
+    activations, streaming = peak(outline.step), visitors(models, bytes_of(*models))
+    allowed = work_bytes(backbone, outline.conditioning, len(outline.network.blocks))
+    show(f"{name}: sampling with a ControlNet", (bytes_of(*models) + activations) / GB, "GB")
+    resting = bytes_of(*models) - bytes_of(*streaming[1:])
+    show(f"{name}: the same, every block streamed", (resting + activations) / GB, "GB", "< 8")
+    show(f"{name}: its activations / our allowance for them", activations / allowed, "x", "<= 1")
+    whole = peak(outline.decode)
+    outline.vae.enable_tiling()
+    show(f"{name}: decoding", (bytes_of(outline.vae) + whole) / GB, "GB")
+    show(f"{name}: the same, in tiles", (bytes_of(outline.vae) + peak(outline.decode)) / GB, "GB", "< 8")
+    show(f"{name}: its activations / our allowance", whole / backbone.vae_bytes(*outline.pixels.shape[2:]), "x", "<= 1")
+
+
+def training(outline: Outline) -> None:
+    """Two samples, since the second meets the first one's gradients."""
+    name, latents = outline.family, outline.conditioning.picture
+    batch = {"clean": latents, "noise": latents.float(), "picture": latents[:, :, :1], "text": outline.text[:1]}
+    batch |= {"control": outline.pixels.float(), "level": torch.ones(1)}
+    for offload in (False, True):
+        recipe = load_config(name).controlnet.model_copy(update={"offload": offload})
+        network = blank_controlnet(outline.backbone)
+        network.float = lambda network=network: network  # it is so already, and tensors without data refuse a cast
+        objective = Objective(outline.backbone, outline.transformer, network, recipe, outline.frames)
+
+        def sample(objective: Objective = objective) -> None:
+            with torch.autocast("cpu", torch.bfloat16):
+                loss = objective(batch)
+            loss.backward()
+
+        moments = 0 if offload else 2 * bytes_of(objective)
+        total = bytes_of(outline.transformer, objective) + moments + peak(lambda: (sample(), sample()))
+        where, target = ("RAM", "< 24") if offload else ("the GPU", "")
+        show(f"{name}: training, the optimiser in {where}", total / GB, "GB", target)
+    show(f"{name}: a training sample", flops(sample) / 1e12, "TFLOP")
+
+
+def main(families: tuple[str, ...] = FAMILIES) -> None:
+    quietly()
+    for family in families:
+        with tempfile.TemporaryDirectory() as scratch:
+            backbone = outlined(family, Path(scratch))
+            # A scheduler's tables need real numbers, so they are made first.
+            backbone.noised(*torch.zeros(2, 1, 1, 1, 1, 1), torch.ones(1))
+            tiny_run = backbone.conditioning(torch.zeros(1, 1, 1, 2, 2), torch.zeros(1), 1)
+            levels = backbone.solver(backbone.spec.steps, tiny_run, None).levels
+            first_guided = guided_steps(levels, *backbone.spec.guided_levels).start
+            with FakeTensorMode(allow_non_fake_inputs=True):
+                outline = Outline(family, backbone)
+                arithmetic(outline, backbone.spec.steps, first_guided)
+                memory(outline)
+                training(outline)
+
+
+if __name__ == "__main__":
+    main(tuple(sys.argv[1:]) or FAMILIES)

@@ -26,7 +26,7 @@ def jobs(folder: Path) -> dict[str, list[str]]:
     data = str(folder / "data")
     config = folder.parent / "often.toml"
     text = (examples.PICTURE.parents[1] / "configs/nano.toml").read_text()
-    config.write_text("\n".join("save_every = 3" if "save_every" in line else line for line in text.splitlines()))
+    config.write_text(text.replace("[controlnet]", "[controlnet]\nsave_every = 2"))
     return {
         "dataset": ["dataset", "--config", "nano", "--count", "150", "--workers", "1", "-o", data],
         "caption": ["caption", data],
@@ -45,12 +45,13 @@ def start(arguments: list[str]) -> psutil.Popen:
     return psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
-def kill_while_writing(process: psutil.Popen, writes: int) -> None:
+def kill_while_writing(process: psutil.Popen, folder: Path, writes: int) -> None:
     """The worst moment is inside a write, so it waits to see a random number of them begin."""
     seen: set[Path] = set()
     while process.poll() is None and len(seen) < writes:
         with suppress(OSError):
-            seen |= {path for path in (Path(each.path) for each in process.open_files()) if path.suffix == ".part"}
+            paths = (Path(each.path) for each in process.open_files())
+            seen |= {path for path in paths if path.suffix == ".part" and path.is_relative_to(folder)}
         time.sleep(0.0005)
     with suppress(psutil.Error):
         for each in (*process.children(recursive=True), process):
@@ -78,10 +79,11 @@ def main(small_disk: Path | None) -> None:
         truth, found = results(calm), {}
         for name, arguments in jobs(killed).items():
             kills = 0
-            for _ in range(2 if name == "draft" else 5):
+            for attempt in range({"draft": 2, "train": 8}.get(name, 5)):
+                watched = killed / "run" if name == "train" and attempt > 1 else killed  # first, the cache
                 with suppress(psutil.NoSuchProcess):
                     process = start(arguments)
-                    kill_while_writing(process, RNG.randint(1, 1 if name == "draft" else 8))
+                    kill_while_writing(process, watched, RNG.randint(1, {"draft": 1, "train": 3}.get(name, 20)))
                 kills += process.wait() != 0
                 found = check(killed, truth, found)
             finish(arguments)

@@ -1,4 +1,4 @@
-"""The most that KineMask accepts. docs/limits.md explains each figure."""
+"""The most that KineMask accepts. docs/interfaces.md lists each figure."""
 
 PICTURE_PIXELS = 120_000_000
 ARROWS = 32

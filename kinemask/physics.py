@@ -15,6 +15,7 @@ FRICTION = 0.25  # on the floor
 BODY_FRICTION = 0.6  # between boxes and cylinders
 SMOOTH = 0.15  # between hulls, and on walls
 ROLLING = 0.5  # how hard a rolling ball is slowed, beside a body that slides
+TURNING_DRAG = 1.5  # a second: the rate at which a hinged body's turning dies away, or it would cartwheel
 TIMESTEP = 0.0005
 RESTING = 1e-4  # metres or radians a second
 
@@ -135,7 +136,7 @@ def _world(mujoco: Any, bodies: Sequence[Body], ground: Ground, timestep: float)
     floor = {"friction": (ground.friction, 0, 0), "solref": (8 * timestep, 1), "priority": 1}
     if ground.table is not None:
         _add_hull(mujoco, world, world.worldbody, prism(ground.table, -ground.drop, 0), floor)
-        floor["friction"] = 2 * ground.friction, 0, 0  # so that what has fallen stays in sight
+        floor["friction"] = 3 * ground.friction, 0, 0  # so that what has fallen stays in sight
     world.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), pos=(0, 0, -ground.drop), **floor)
     springy = {"solref": (7.5 * timestep / ground.damping, ground.damping)}  # as stiff at any damping
     for wall in ground.walls:
@@ -152,18 +153,21 @@ def prism(corners: Array, bottom: float, top: float) -> Array:
 def _add_frame(mujoco: Any, world: Any, body: Body) -> Any:
     turn = math.cos(body.yaw / 2), 0, 0, math.sin(body.yaw / 2)
     frame = world.worldbody.add_body(pos=(*body.position, body.half_size[2]), quat=turn)
+    squares = np.square(body.half_size)
+    inertia = (body.mass or 0) * (squares.sum() - squares) / (5 if body.shape == "ball" else 3.5)
     if body.upright:
         cos, sin = math.cos(body.yaw), math.sin(body.yaw)
         for axis in ((cos, -sin, 0), (sin, cos, 0), (0, 0, 1)):  # the world's axes, in the body's frame
             frame.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis)
         for hinge in body.hinges:
-            frame.add_joint(type=mujoco.mjtJoint.mjJNT_HINGE, axis=hinge)
+            frame.add_joint(
+                type=mujoco.mjtJoint.mjJNT_HINGE, axis=hinge, damping=TURNING_DRAG * inertia @ np.abs(hinge)
+            )
     else:
         frame.add_freejoint()
     if body.mass:
-        squares = np.square(body.half_size)
         frame.explicitinertial, frame.mass, frame.ipos = True, body.mass, (0, 0, 0)
-        frame.inertia = body.mass * (squares.sum() - squares) / (5 if body.shape == "ball" else 3.5)
+        frame.inertia = inertia
     return frame
 
 

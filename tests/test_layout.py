@@ -13,6 +13,7 @@ from .support import ROOT
 # A module may import its own package, and anything on an earlier line.
 LAYERS = [
     "catalog limits errors",
+    "streaming kernels",
     "files foreign runtime physics",
     "arrows checkpoints hub",
     "camera picture video sweeps examples",

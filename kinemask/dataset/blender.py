@@ -39,7 +39,7 @@ def render(world: World, scene: Scene, python: Path) -> tuple[Bytes, Bytes]:
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "job.json").write_text(json.dumps(job))
+        (folder / "job.json").write_text(json.dumps(job), encoding="utf-8")
         Image.fromarray(texture(scene.pattern, scene.texture_seed)).save(folder / "floor.png")
         run_in(python, SET_UP, SCRIPT, folder)
         frames, labels = (

@@ -74,7 +74,7 @@ def is_shadow(thing: Thing, owner: Thing, colours: Array) -> bool:
     if not around.size or _difference(colours[owner.mask], pixels[inside]) < 15:
         return False
     low, middle, high = np.percentile(pixels[inside].mean(axis=1), (25, 50, 75))
-    return bool(high - low < 0.75 * (np.median(around.mean(axis=1)) - middle))
+    return bool(high - low < 0.6 * (np.percentile(around.mean(axis=1), 75) - middle))
 
 
 def _difference(a: Array, b: Array) -> float:

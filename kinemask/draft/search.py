@@ -44,6 +44,9 @@ class Search:
         """True if it found anything. What can be struck is on the surface, so the backdrop gets few questions."""
         before = [*self.pushed, *self._found]
         self._probe(region & self._low, "low", runtime)
+        for thing in self.found:
+            if np.count_nonzero(thing.mask & region) > 0.9 * thing.area:  # so it moves
+                self._look_on_top(thing)
         self._probe(region & ~self._low, "high", runtime)
         return [*self.pushed, *self._found] != before
 
@@ -54,6 +57,13 @@ class Search:
         if self._surface and not self._surface.stands_free:
             low |= polygon_mask(self._surface.thing.hull, low.shape)
         return low
+
+    def _look_on_top(self, thing: Thing) -> None:
+        """For a cap or a lid, which is too small for the widest patch ever to be on it."""
+        x, y = round(float(thing.rows[: 1 + thing.height // 20].mean())), thing.box[1] - 8
+        if y >= 0 and x < self._size[0] and not self._known[y, x]:
+            self._ask((x, y))
+            self._known[max(0, y - 4) : y + 5, max(0, x - 4) : x + 5] = True
 
     def _probe(self, region: Mask, part: str, runtime: Runtime) -> None:
         """Asks at the middle of the widest unknown patch until none is left."""
@@ -143,6 +153,9 @@ class Search:
         is_low = thing.height < 0.6 * thing.width
         if (thing.cut[0] and thing.cut[2]) or (thing.cut[3] and (is_furniture(thing, self.pushed) or is_low)):
             return False
+        is_strip = (thing.cut[0] or thing.cut[2]) and thing.width > 1.2 * thing.height
+        if is_strip and thing.box[3] < mover.box[3] - 0.05 * mover.height and thing.height < 1.5 * mover.height:
+            return False  # of the backdrop, behind it
         if any(thing.cut) and any(inside_hull(each, thing) > 0.3 * each.area for each in self.pushed):
             return False  # the wall behind it
         if self._surface is None:

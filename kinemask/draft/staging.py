@@ -15,6 +15,8 @@ from .simulation import Simulation
 from .surface import covers
 from .things import Thing, grown
 
+BENEFIT = 40  # pixels of doubt: furniture must be this much nearer to hide an object
+
 
 class Stage:
     def __init__(self, simulation: Simulation, size: Size, frames: int, fps: int) -> None:
@@ -49,7 +51,11 @@ class Stage:
         """Each with its nearness."""
         camera = self.simulation.camera
         masks = [(thing, self.fit.mask(thing.mask)) for thing in self.simulation.furniture]
-        feet = [(camera.on_floor(np.array([thing.middle, thing.box[3]])), mask) for thing, mask in masks if mask.any()]
+        feet = [
+            (camera.on_floor(np.array([thing.middle, thing.box[3] - BENEFIT])), mask)
+            for thing, mask in masks
+            if mask.any()
+        ]
         return [(float(camera.scale(foot)), Thing(mask)) for foot, mask in feet]
 
     @cached_property

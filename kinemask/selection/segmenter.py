@@ -59,13 +59,20 @@ class Candidate:
         return float(np.mean(np.concatenate([self.logits[[1, -2]], self.logits.T[[1, -2]]]) > 0))
 
     @cached_property
+    def fullness(self) -> float:
+        """The share of its rows, from end to end, that it fills."""
+        inside = self.logits > 0
+        spans = np.maximum.accumulate(inside, axis=1) & np.maximum.accumulate(inside[:, ::-1], axis=1)[:, ::-1]
+        return int(inside.sum()) / max(1, int(spans.sum()))
+
+    @cached_property
     def wholeness(self) -> float:
         """Prefers the largest mask that is crisp, in one piece, and clear of the picture's border.
 
         SAM2's own confidence prefers a label or a lid. Size alone prefers a smear over several objects, which
-        is soft or falls into pieces, or else the backdrop, which runs out of the picture.
+        is soft, has gaps or falls into pieces, or else the backdrop, which runs out of the picture.
         """
-        return self.area * (self.stability * self.unity * (1 - self.border)) ** 8
+        return self.area * self.fullness * (self.stability * self.unity * (1 - self.border)) ** 8
 
     @cached_property
     def field(self) -> Image.Image:

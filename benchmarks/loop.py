@@ -114,7 +114,7 @@ def stages(family: str, backbone: Backbone, runtime: Stopwatch, folder: Path) ->
 
 def small_card(name: str, gigabytes: int, runtime: Stopwatch, make: Callable[..., Video]) -> None:
     """The allocator is held to such a card, less a gigabyte for the desktop."""
-    runtime.bring()
+    runtime.clear()
     torch.cuda.empty_cache()
     limit = (gigabytes - 1) * 2**30
     torch.cuda.set_per_process_memory_fraction(min(1.0, limit / torch.cuda.mem_get_info()[1]))
@@ -154,7 +154,7 @@ def compare(family: str, folder: Path) -> None:
     taken = measured(f"{family}, {STEPS} steps: ours", partial(ours, backbone, runtime, new_text=True, steps=STEPS))
     show(f"{family}, {STEPS} steps: ours / stock", taken / theirs, "x", "<= 1.02")
     stages(family, backbone, runtime, folder)
-    runtime.bring()
+    runtime.clear()
     kernels(family, folder / "model", plain, stock_step)
 
 

@@ -36,7 +36,7 @@ def steps(family: str, folder: Path, offload: bool) -> None:
     recipe = config.controlnet.model_copy(update={"offload": offload} | ({} if GPU else {"workers": 0}))
     backbone = open_backbone(folder / "model", runtime=runtime)
     fill_cache(entries := entries_of([clips], backbone, runtime), slice(None), backbone, runtime)
-    runtime.bring()
+    runtime.clear()
     network = ControlNet.from_backbone(backbone, recipe.layers, runtime)
     objective = Objective(backbone, backbone.transformer.on_device(runtime), network, recipe, frames)
 

@@ -71,7 +71,7 @@ class Runtime:
         """Puts these models on the device together, leaving `work_bytes` for their activations."""
         others = tuple(model for model in self._resident if model not in models)
         # Leaving takes seconds, so the others stay on a card that has a third to spare.
-        if not models or self._bytes(*others, *models) + work_bytes > (self.capacity() or 0) * 2 / 3:
+        if self._bytes(*others, *models) + work_bytes >= (self.capacity() or 0) * 2 / 3:
             for model in others:
                 model.module(self).to("cpu")
             others = ()
@@ -87,7 +87,7 @@ class Runtime:
             self.note(
                 "The GPU's free memory is short, so blocks stream from RAM. That is slower, and changes no pixel."
             )
-            self.make_room(needed)
+            self.clear()
             with streamed([model.module(self) for model in models], self.device, excess):
                 yield
         else:
@@ -96,7 +96,11 @@ class Runtime:
 
     def make_room(self, size_bytes: int) -> None:
         """Frees device memory for a short visit by a model that minds itself."""
-        self.bring()
+        self.bring(work_bytes=size_bytes)
+
+    def clear(self) -> None:
+        """Sends every model back to RAM."""
+        self.make_room(2**62)
 
     def report(self, stage: str, done: int, total: int, preview: Preview | None = None) -> None:
         self.check()

@@ -1,11 +1,15 @@
 """A job's progress and notes in a terminal."""
 
+import atexit
+import gc
 import sys
 from typing import Any
 
 from tqdm import tqdm
 
 from ..runtime import Preview, Runtime
+
+FULL_COLLECTION_EVERY = 1000  # partial ones
 
 
 class Terminal(Runtime):
@@ -15,6 +19,10 @@ class Terminal(Runtime):
         super().__init__()
         self._bars: dict[str, Any] = {}
         self._said: set[str] = set()
+        # The libraries make a host of lasting objects, which Python would search again and again, and at exit.
+        self._thresholds = gc.get_threshold()
+        gc.set_threshold(*self._thresholds[:2], FULL_COLLECTION_EVERY)
+        atexit.register(gc.freeze)
 
     def report(self, stage: str, done: int, total: int, preview: Preview | None = None) -> None:
         if stage not in self._bars:
@@ -33,5 +41,6 @@ class Terminal(Runtime):
             tqdm.write(f"Note: {text}", file=sys.stderr)
 
     def close(self) -> None:
+        gc.set_threshold(*self._thresholds)
         for bar in self._bars.values():
             bar.close()

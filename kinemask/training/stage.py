@@ -38,7 +38,7 @@ class Stage:
         first = self.entries[0]
         # For the samples, before the text encoder leaves.
         self.backbone.embed([self.backbone.spec.negative_prompt, first.caption], self.runtime)
-        self.runtime.bring()
+        self.runtime.clear()
         transformer = self.backbone.transformer.on_device(self.runtime)
         if self.number != BACKBONE_STAGE:
             self._controlnet = self._starting_controlnet(start)

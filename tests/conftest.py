@@ -10,6 +10,7 @@ from hypothesis import settings
 from kinemask import examples
 from kinemask.picture import read_picture
 from kinemask.runtime import Runtime
+from kinemask.sampling import settings_for
 from kinemask.selection import Segmenter
 
 from .support import host, tiny
@@ -50,6 +51,12 @@ def guardrail(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "cosmos_guardrail", cosmos_guardrail)
     monkeypatch.setenv(cosmos_guardrail.LOG, str(tmp_path / "guardrail.log"))
     return partial(cosmos_guardrail.calls, tmp_path / "guardrail.log")
+
+
+@pytest.fixture
+def brief_samples(monkeypatch):
+    """A training run ends with a sample video, at the backbone's own step count."""
+    monkeypatch.setattr("kinemask.training.stage.settings_for", lambda *a, **k: settings_for(*a, **k, steps=1))
 
 
 @pytest.fixture(scope="session")

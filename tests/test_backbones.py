@@ -87,12 +87,6 @@ def batch_of(clips, backbone):
     return torch.utils.data.default_collate([Samples(entries, RECIPE, 2)[number] for number in range(2)])
 
 
-@pytest.fixture
-def brief_samples(monkeypatch):
-    """A training run ends with a sample video, at the backbone's own step count."""
-    monkeypatch.setattr("kinemask.training.stage.settings_for", lambda *a, **k: settings_for(*a, **k, steps=1))
-
-
 @every_family
 def test_with_no_control_or_a_fresh_controlnet_we_equal_the_stock_pipeline(family, backbone, folders, tmp_path):
     expected = stock(family, folders[family])

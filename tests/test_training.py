@@ -29,6 +29,7 @@ from .support.pictures import read_video
 from .support.servers import free_port, until
 from .support.worlds import TINY, dataset
 
+pytestmark = pytest.mark.usefixtures("brief_samples")
 QUICK = {"steps": 6, "batch": 4, "micro_batch": 2, "learning_rate": 3e-3, "warmup_steps": 0, "precision": "no"}
 QUICK |= {"layers": 2, "save_every": 2, "workers": 0}
 

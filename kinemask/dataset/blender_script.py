@@ -82,7 +82,7 @@ def shoot(bodies: list[Any], poses: list[Any], prefix: Path) -> None:
 
 
 def main(folder: Path) -> None:
-    job = json.loads((folder / "job.json").read_text())
+    job = json.loads((folder / "job.json").read_text(encoding="utf-8"))
     plain = job["world"]["plain"]
     bpy.ops.wm.read_factory_settings(use_empty=True)
     set_stage(job)

@@ -110,7 +110,7 @@ class View:
     def __init__(self, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
         self._model = model
         self._embedding = embedding
-        self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=2**25, getsizeof=_bytes)
+        self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=2**24, getsizeof=_bytes)
         self._lock = threading.Lock()
 
     def candidates(

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull, HalfspaceIntersection
 
-from ..arrows import Point
 from ..camera import Camera
 from ..physics import Array, prism
 from ..picture import Mask
@@ -44,38 +43,32 @@ class Edges:
 
 def find_surface(mover: Thing, view: View) -> Surface | None:
     """The largest crisp region that runs along the underside of the object."""
+    box = mover.around(12)
+    rim = grown(crop(mover.mask, box), 10) & ~grown(crop(mover.mask, box), 3)
+    rim[: max(0, int(mover.box[3] - 0.5 * min(mover.radius, mover.height)) - box[1])] = False
+    regions = list(_regions_around(mover, view)) if rim.any() else []
+    shares = [float(crop(mask, box)[rim].mean()) for _, mask in regions]
+    beneath = [region for region, share in zip(regions, shares, strict=True) if share >= 0.6 * max(0.4, *shares)]
+    if not beneath:
+        return None
+    candidate, mask = max(beneath, key=lambda each: each[0].area * (each[0].stability * each[0].unity) ** 8)
+    thing = Thing(mask if candidate.border > 0.1 else _largest(mask))
+    overhang = max(thing.box[0] - mover.span[0], mover.span[1] - thing.box[2])
+    return Surface(thing, sure=overhang <= 0.3 * mover.radius and candidate.stability > 0.8 and candidate.unity > 0.5)
+
+
+def _regions_around(mover: Thing, view: View) -> Iterator[tuple[Candidate, Mask]]:
+    """What SAM2 finds just before the object's base and, roughly, on either side of it."""
     height, width = mover.mask.shape
     bottom, gap = mover.box[3], 6 + 0.08 * mover.radius
     beside = bottom - min(0.2 * mover.radius, 0.3 * mover.height)
     points = [(mover.middle, bottom + gap), (mover.span[0] - gap, beside), (mover.span[1] + gap, beside)]
-    box = mover.around(12)
-    rim = grown(crop(mover.mask, box), 10) & ~grown(crop(mover.mask, box), 3)
-    rim[: max(0, int(bottom - 0.5 * min(mover.radius, mover.height)) - box[1])] = False
-    places = [(x / width, y / height) for x, y in points if 0 <= x < width and y < height]
-    if not rim.any():
-        return None
-
-    def answers(place: Point, rough: bool) -> Iterator[tuple[float, Point, Candidate, Mask]]:
-        for candidate in view.candidates([place], rough=rough):
+    for index, (x, y) in enumerate((x, y) for x, y in points if 0 <= x < width and y < height):
+        for candidate in view.candidates([(x / width, y / height)], rough=index > 0):
             if candidate.stability > 0.6 and candidate.area * mover.mask.size > 0.3 * mover.area:
                 mask = candidate.mask((width, height))
                 if np.count_nonzero(mask & mover.mask) < 0.3 * mover.area:
-                    yield float(crop(mask, box)[rim].mean()), place, candidate, mask & ~mover.mask
-
-    def best(found: list[tuple[float, Point, Candidate, Mask]]) -> Surface | None:
-        least = 0.6 * max([0.4, *(share for share, *_ in found)])
-        beneath = [(candidate, mask) for share, _, candidate, mask in found if share >= least]
-        if not beneath:
-            return None
-        candidate, mask = max(beneath, key=lambda each: each[0].area * (each[0].stability * each[0].unity) ** 8)
-        thing = Thing(mask if candidate.border > 0.1 else _largest(mask))
-        spans = (
-            thing.box[0] <= mover.span[0] + 0.3 * mover.radius and thing.box[2] >= mover.span[1] - 0.3 * mover.radius
-        )
-        return Surface(thing, sure=spans and candidate.stability > 0.8 and candidate.unity > 0.5)
-
-    found = [answer for place in places[1:] for answer in answers(place, rough=True)]
-    return best([*answers(places[0], rough=False), *found]) if places else None
+                    yield candidate, mask & ~mover.mask
 
 
 def find_edges(surface: Surface | None, footprints: Sequence[Array], camera: Camera, colours: Array) -> Edges:

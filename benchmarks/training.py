@@ -55,7 +55,7 @@ def steps(family: str, folder: Path, offload: bool) -> None:
     name = f"{family}, the optimiser in RAM" if offload else family
     show(f"{name}: training samples", recipe.batch / a_step(times), "a s")
     if GPU:
-        show(f"{name}: peak", torch.cuda.max_memory_allocated() / GB, "GB", "< 24" * offload)
+        show(f"{name}: peak", torch.cuda.max_memory_allocated() / GB, "GB", "< 24" * (offload and family == "wan"))
 
 
 def loader(folder: Path) -> None:

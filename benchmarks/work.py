@@ -3,6 +3,7 @@
 Memory is the peak of the tensors alive at once. A card also needs room for kernels' workspaces and for gaps.
 """
 
+import gc
 import sys
 import tempfile
 from collections.abc import Callable
@@ -165,13 +166,14 @@ def training(outline: Outline) -> None:
 
         moments = 0 if offload else 2 * bytes_of(objective)
         total = bytes_of(outline.transformer, objective) + moments + peak(lambda: (sample(), sample()))
-        where, target = ("RAM", "< 24") if offload else ("the GPU", "")
+        where, target = ("RAM", "< 24" * (name == "wan")) if offload else ("the GPU", "")
         show(f"{name}: training, the optimiser in {where}", total / GB, "GB", target)
     show(f"{name}: a training sample", flops(sample) / 1e12, "TFLOP")
 
 
 def main(families: tuple[str, ...] = FAMILIES) -> None:
     quietly()
+    gc.disable()  # torch 2.14 can crash if a collection meets fake tensors inside a checkpointed block
     for family in families:
         with tempfile.TemporaryDirectory() as scratch:
             backbone = outlined(family, Path(scratch))

@@ -239,11 +239,21 @@ def _models(
         blocks += network.blocks
     work = work_bytes(backbone, conditioning, len(network.blocks) if network else 0)
     # In this order, so that streaming stays outside a compiled block.
-    with backbone.kernels.applied(blocks), runtime.running(*models, work_bytes=work):
+    with _named_if_too_large(), backbone.kernels.applied(blocks), runtime.running(*models, work_bytes=work):
         if network and signal:
             yield Control(network, network.encoder(signal[1].to(runtime.device, backbone.dtype)), weight)
         else:
             yield None
+
+
+@contextmanager
+def _named_if_too_large() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise KineMaskError(
+            "Sampling ran out of GPU memory. Choose a smaller size or fewer frames, or guidance 1, which halves it."
+        ) from None
 
 
 def work_bytes(backbone: Backbone, conditioning: Conditioning, residuals: int) -> int:

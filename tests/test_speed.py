@@ -74,6 +74,16 @@ def test_cancelling_a_streamed_run_leaves_no_hook(backbone_folder, runtime):
     assert wrapped(backbone.transformer.module(runtime)) == []
 
 
+def test_running_out_of_memory_in_sampling_says_what_to_do(backbone_folder, runtime):
+    def too_big(*_):
+        raise torch.OutOfMemoryError
+
+    backbone = open_backbone(backbone_folder)
+    backbone.transformer.module(runtime).register_forward_pre_hook(too_big)
+    with pytest.raises(KineMaskError, match=r"out of GPU memory\. Choose a smaller size"):
+        video(backbone)
+
+
 @pytest.mark.parametrize(("excess", "streamed"), [(1, 2), (400, 2), (401, 3), (10**6, 5)])
 def test_only_as_many_blocks_stream_as_must(excess, streamed):
     model = torch.nn.Sequential(torch.nn.ModuleList(torch.nn.Linear(10, 10, bias=False) for _ in range(5)))
@@ -170,6 +180,11 @@ def test_sage_is_called_for_every_attention_of_both_models(family, folders, cont
     backbone = open_backbone(folders[family], "float32", attention="sage")
     np.testing.assert_allclose(video(backbone, controlnet, steps=1), expected, atol=1e-4)
     assert calls == [("HND", False)] * (3 + 2) * (1 if family == "cogvideox" else 2)
+    if family == "wan":  # once is enough: it is torch that must carry the switch into a graph
+        compile, before = torch.compile, len(calls)
+        monkeypatch.setattr(torch, "compile", lambda function: compile(function, backend="eager"))
+        video(open_backbone(folders[family], "float32", attention="sage", compile=True), controlnet, steps=1)
+        assert len(calls) == 2 * before
 
 
 @every_family

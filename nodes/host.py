@@ -130,6 +130,8 @@ class HostRuntime(Runtime):
     def note(self, text: str) -> None:
         from server import PromptServer
 
+        if text in self.notes:  # the text encoder and the transformer may both stream
+            return
         super().note(text)
         self.notes.append(text)
         PromptServer.instance.send_sync("kinemask.note", {"text": text}, PromptServer.instance.client_id)

@@ -11,7 +11,7 @@ from tests.support.guides import mean_scores
 
 from .timing import show
 
-SEEDS = range(424242, 424342)  # the test set of docs/nano.md
+SEEDS = range(424242, 424342)  # the test set of docs/benchmarks.md
 
 
 def main(folder: Path) -> None:

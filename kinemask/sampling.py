@@ -81,7 +81,7 @@ def settings_for(
     check_shape(settings.size, settings.frames)
     _check_range("The step count", settings.steps, 1, limits.STEPS)
     _check_range("Guidance", settings.guidance, 1, 100)
-    _check_range("The control weight", control_weight, 0, 10)
+    _check_range("The control weight", control_weight, 0, limits.CONTROL_WEIGHT)
     _check_range("The seed", seed, 0, 2**64 - 1)
     backbone.check_prompt(negative_prompt, "negative prompt")
     if quality not in catalog.QUALITIES:

@@ -32,11 +32,9 @@ def _painted(mask: torch.Tensor | None, otherwise: str, runtime: host.HostRuntim
     return masks
 
 
-class Draft:
+class Draft(wires.Node):
     TITLE = "Draft"
     DESCRIPTION = "A rigid-body simulation of cut-outs. It needs no GPU, key or checkpoint."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = ("IMAGE", "VIDEO", wires.DRAFT, "IMAGE")
     RETURN_NAMES = ("frames", "video", "draft", "preview")
 
@@ -103,11 +101,9 @@ class Draft:
         )
 
 
-class DraftMotion:
+class DraftMotion(wires.Node):
     TITLE = "Draft Motion"
     DESCRIPTION = "A draft's motion as masks and point tracks, for Wan-Move, ATI and other tools."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = ("IMAGE", "MASK", "TRACKS", "STRING", "STRING", "INT", "INT", "INT")
     RETURN_NAMES = ("start_image", "masks", "tracks", "track_string", "ati_tracks", "width", "height", "length")
 
@@ -127,11 +123,9 @@ class DraftMotion:
         return wires.to_image(draft.picture), masks, tracks, *strings, *draft.size, draft.frames
 
 
-class DenseVelocity:
+class DenseVelocity(wires.Node):
     TITLE = "Dense Velocity"
     DESCRIPTION = "A velocity mask with every frame filled from a draft, as a stage-1 ControlNet was trained on."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = (wires.VELOCITY, "IMAGE")
     RETURN_NAMES = ("velocity", "preview")
 

@@ -13,11 +13,9 @@ from . import host, wires
 from .wires import Drawing
 
 
-class Arrows:
+class Arrows(wires.Node):
     TITLE = "Arrows"
     DESCRIPTION = "Drag from an object the way it should go. A longer arrow is a harder push."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = (wires.ARROWS,)
     RETURN_NAMES = ("arrows",)
 
@@ -33,11 +31,9 @@ class Arrows:
         return {"ui": {"kinemask_picture": [seen]}, "result": (Drawing(picture, drawn),)}
 
 
-class Select:
+class Select(wires.Node):
     TITLE = "Select"
     DESCRIPTION = "The whole object under each arrow's tail, one mask an arrow."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = ("MASK",)
     RETURN_NAMES = ("masks",)
 
@@ -49,11 +45,9 @@ class Select:
         return (torch.from_numpy(sam2.select(arrows.picture, arrows.arrows, host.HostRuntime())).float(),)
 
 
-class Sweep:
+class Sweep(wires.Node):
     TITLE = "Sweep"
     DESCRIPTION = "Runs what follows it once for each speed and direction."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = (wires.ARROWS,)
     RETURN_NAMES = ("arrows",)
     OUTPUT_IS_LIST = (True,)
@@ -76,11 +70,9 @@ class Sweep:
         return ([Drawing(arrows.picture, each) for each in varied],)
 
 
-class VelocityMask:
+class VelocityMask(wires.Node):
     TITLE = "Velocity Mask"
     DESCRIPTION = "The paper's control signal: each pushed object's mask, filled with its velocity."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = (wires.VELOCITY, "IMAGE")
     RETURN_NAMES = ("velocity", "preview")
 
@@ -100,11 +92,9 @@ class VelocityMask:
         return {"ui": {"images": [host.show(preview)]}, "result": (push, wires.to_image(preview))}
 
 
-class EventPrompt:
+class EventPrompt(wires.Node):
     TITLE = "Event Prompt"
     DESCRIPTION = "What happens after the push: typed by you, or predicted by a vision model."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = ("STRING",)
     RETURN_NAMES = ("prompt",)
 

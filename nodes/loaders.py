@@ -27,9 +27,7 @@ def _found(shelf: models.Shelf, name: str | None) -> bool | str:
         return str(error)
 
 
-class _Loader:
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
+class _Loader(wires.Node):
     SHELF: models.Shelf
 
     @classmethod
@@ -77,11 +75,9 @@ class LoadBackbone(_Loader):
         return (open_backbone(self.SHELF.find(model), precision, host.HostRuntime(), **kernels),)
 
 
-class LoadBackboneFiles:
+class LoadBackboneFiles(wires.Node):
     TITLE = "Load Backbone Files"
     DESCRIPTION = "The frozen video model, from the single files that ComfyUI's own loaders read. Nothing downloads."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = (wires.BACKBONE,)
     RETURN_NAMES = ("backbone",)
 

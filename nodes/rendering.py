@@ -14,11 +14,9 @@ if TYPE_CHECKING:
     from ..kinemask.video import Video
 
 
-class Sampler:
+class Sampler(wires.Node):
     TITLE = "Sampler"
     DESCRIPTION = "A video model makes what follows the push, steered by a ControlNet, by a draft, or by both."
-    CATEGORY = wires.CATEGORY
-    FUNCTION = "run"
     RETURN_TYPES = ("IMAGE", "VIDEO")
     RETURN_NAMES = ("frames", "video")
 
@@ -37,8 +35,8 @@ class Sampler:
                 "steps": wires.whole(0, limits.STEPS, "Denoising steps. 0 follows the backbone."),
                 "guidance": ("FLOAT", {"default": 0.0, "min": 0.0, "max": 100.0, "step": 0.5, "tooltip": guidance}),
                 "control_weight": ("FLOAT", weight | {"tooltip": "How hard the ControlNet steers."}),
-                **wires.size_inputs("follows the backbone"),
-                "frames": wires.whole(0, limits.FRAMES, "0 follows the backbone."),
+                **wires.size_inputs("follows the ControlNet's training, or the backbone"),
+                "frames": wires.whole(0, limits.FRAMES, "0 follows the ControlNet's training, or the backbone."),
                 "negative_prompt": ("STRING", {"default": "", "tooltip": "What to steer away from."}),
             },
             "optional": {

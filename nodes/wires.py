@@ -14,7 +14,6 @@ from ..kinemask.arrows import Arrow, Size, check_count
 from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import Mask, check_size
 
-CATEGORY = "KineMask"
 ARROWS = "KINEMASK_ARROWS"
 SAM2 = "KINEMASK_SAM2"
 VELOCITY = "KINEMASK_VELOCITY"
@@ -33,6 +32,11 @@ def whole(default: int, most: int, tooltip: str, step: int = 1) -> tuple[str, di
 
 def size_inputs(otherwise: str) -> dict[str, Any]:
     return {side: whole(0, limits.VIDEO_SIDE, f"0 {otherwise}.", step=2) for side in ("width", "height")}
+
+
+class Node:
+    CATEGORY = "KineMask"
+    FUNCTION = "run"
 
 
 @dataclass(frozen=True, eq=False)

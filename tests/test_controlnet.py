@@ -176,6 +176,7 @@ def test_a_truncated_file_is_named(form, tmp_path):
         (lambda _, facts: facts.pop("layout"), "malformed: it lacks 'layout'"),
         (lambda _, facts: facts["layout"].update(family="other"), "cannot run"),
         (lambda _, facts: facts["layout"]["trunk"].update(num_layers=10**9), "layer count"),
+        (lambda _, facts: facts["layout"]["trunk"].update(sample_frames=10**9), "'sample_frames' is past the limit"),
     ],
 )
 def test_loading_is_strict(damage, message, controlnet_file, tmp_path):

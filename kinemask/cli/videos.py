@@ -95,13 +95,17 @@ def draft_command(size: Size | None, frames: int, preview: Path | None, tracks: 
 @click.option("--prompt", help="What happens. By default a vision model predicts it, which needs OPENAI_API_KEY.")
 @click.option("--negative-prompt", default="", help="What to steer away from.")
 @click.option("--event-model", default=catalog.EVENT_MODEL, help="The vision model that predicts the prompt.")
-@click.option("--size", callback=parse_size, metavar="WxH", help="By default the backbone's.")
-@click.option("--frames", type=int, help="By default the backbone's.")
+@click.option("--size", callback=parse_size, metavar="WxH", help="By default the ControlNet's, or the backbone's.")
+@click.option("--frames", type=int, help="By default the ControlNet's, or the backbone's.")
 @click.option("--steps", type=int, help="By default the backbone's.")
 @click.option("--guidance", type=float, help="By default the backbone's. 1 turns it off and halves the work.")
 @click.option("--seed", default=0, help="The same seed gives the same video.")
-@click.option("--quality", type=click.Choice(catalog.QUALITIES), default="reference", help="fast does far less work.")
+@click.option(
+    "--quality", type=click.Choice(catalog.QUALITIES), default="reference", help="fast does a quarter of the work."
+)
 @click.option("--precision", type=click.Choice(catalog.PRECISIONS), default="auto", help="Of the models' weights.")
+@click.option("--compile", is_flag=True, help="Compile the blocks, for faster steps after a slow first one.")
+@click.option("--attention", type=click.Choice(catalog.ATTENTIONS), default="torch", help="sage needs SageAttention.")
 @tuning_options
 def generate_command(
     backbone: str,
@@ -129,7 +133,8 @@ def generate_command(
     checkpoint = open_controlnet(controlnet, signal) if controlnet else None
     if dense:
         check_dense(checkpoint)
-    model = open_backbone(backbone, precision, runtime)
+    kernels = {name: options.pop(name) for name in ("compile", "attention")}
+    model = open_backbone(backbone, precision, runtime, **kernels)
     settings = settings_for(model, checkpoint, picture_size=job.picture.size, **options)
     if prompt is None and model.spec.prompt_tokens:
         prompt = predict_event(job.picture, job.arrows, event_model, runtime)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from .. import catalog
+from .. import catalog, limits
 from ..backbones import FAMILIES, Backbone
 from ..backbones.folder import cast
 from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
@@ -100,26 +100,47 @@ def open_controlnet(path: Path | str, signal: str | None = None) -> Checkpoint:
             checkpoint = _ours(path.name, tensors, metadata[METADATA_KEY], signal)
         else:
             checkpoint = _public(path.name, tensors, signal)
-        if not 0 < checkpoint.layout.trunk["num_layers"] <= len(tensors):
-            raise ValueError("its layer count does not match its tensors")
-        with torch.device("meta"):
-            load_strictly(ControlNet(checkpoint.layout), checkpoint.tensors, path.name)
-    except (KeyError, IndexError, TypeError, ValueError, ArithmeticError, RuntimeError) as error:
+        _check_contents(checkpoint)
+    except KineMaskError:
+        raise
+    except Exception as error:  # diffusers raises anything at a config of the wrong types
         reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise KineMaskError(f"The ControlNet {path.name} is malformed: {reason}.") from None
     return checkpoint
+
+
+def _check_contents(checkpoint: Checkpoint) -> None:
+    """On the meta device, so that a file cannot ask for memory that it does not hold."""
+    layout = checkpoint.layout
+    if not 0 < layout.trunk["num_layers"] <= limits.CONTROLNET_LAYERS:
+        raise ValueError(f"its layer count is not from 1 to {limits.CONTROLNET_LAYERS}")
+    for key, value in layout.trunk.items():
+        numbers = [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, int | float)]
+        if not all(abs(number) <= limits.CONTROLNET_DIMENSION for number in numbers):
+            raise ValueError(f"its {key!r:.40} is past the limit of {limits.CONTROLNET_DIMENSION}")
+    if not all(tensor.is_floating_point() for tensor in checkpoint.tensors.values()):
+        raise ValueError("it holds tensors that are not floating-point")
+    if not 0 <= checkpoint.control_weight <= limits.CONTROL_WEIGHT:
+        raise ValueError(f"its control weight is not from 0 to {limits.CONTROL_WEIGHT}")
+    with torch.device("meta"):
+        network = ControlNet(layout)
+        load_strictly(network, checkpoint.tensors, checkpoint.name)
+    if sum(table.numel() for table in network.buffers() if table.is_meta) > limits.CONTROLNET_TABLES:
+        raise ValueError(f"its position tables are past the limit of {limits.CONTROLNET_TABLES} values")
 
 
 def _ours(name: str, tensors: Tensors, text: str, signal: str | None) -> Checkpoint:
     metadata = json.loads(text)
     if metadata["version"] != VERSION:
         raise KineMaskError(
-            f"{name} has format {metadata['version']}, and this release reads {VERSION}. Update KineMask."
+            f"{name} has format {metadata['version']!r:.20}, and this release reads {VERSION}. Update KineMask."
         )
     layout = Layout(**metadata["layout"] | {"encoder_channels": tuple(metadata["layout"]["encoder_channels"])})
     encoding = metadata["encoding"]
     if layout.family not in FAMILIES or encoding not in catalog.SIGNALS:
-        raise KineMaskError(f"{name} is a {layout.family} ControlNet for {encoding}, which this release cannot run.")
+        raise KineMaskError(
+            f"{name} is a {layout.family!r:.40} ControlNet for {encoding!r:.40}, which this release cannot run."
+        )
     if signal not in (None, encoding):
         raise KineMaskError(f"{name} was trained on the signal {encoding}, not {signal}.")
     weight, clips = float(metadata["control_weight"]), tuple(map(int, metadata.get("clips") or ())) or None

@@ -91,4 +91,4 @@ class Fvmd:
 
     def value(self) -> float:
         run_in(self._python, FVMD_SET_UP, "-m", "fvmd", "--log_dir", self._scratch, *self._files)
-        return float(json.loads((self._scratch / "fvmd.json").read_text()))
+        return float(json.loads((self._scratch / "fvmd.json").read_text(encoding="utf-8")))

@@ -17,7 +17,7 @@ from ..config import Recipe, first_difference
 from ..controlnet import open_controlnet
 from ..dataset.clips import Dataset
 from ..errors import KineMaskError
-from ..files import read_json, write_text
+from ..files import clear_scratch, read_json, write_text
 from ..runtime import Runtime
 from .loop import micro_batch
 from .samples import BACKBONE_STAGE, Entry, entries_of, fill_cache
@@ -62,8 +62,9 @@ def train_run(run: Run, runtime: Runtime) -> Path | None:
         with accelerator.main_process_first():
             _claim(run, stage, _settings(run, start, entries, backbone, runtime))
         if not run.result(stage).exists():
-            if accelerator.is_main_process:  # the samples' prompt: better refused now than hours in
-                backbone.screen_prompt(entries[0].caption, runtime)
+            if accelerator.is_main_process:
+                backbone.screen_prompt(entries[0].caption, runtime)  # the samples': better refused now than hours in
+                clear_scratch(run.work(stage))  # half a state can be tens of gigabytes
             fill_cache(entries, slice(accelerator.process_index, None, accelerator.num_processes), backbone, runtime)
             accelerator.wait_for_everyone()
             Stage(stage, run.work(stage), backbone, entries, run.recipe, runtime).train(

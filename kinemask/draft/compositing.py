@@ -26,13 +26,13 @@ def composite(stage: Stage, runtime: Runtime) -> NDArray[np.uint8]:
     """(T, H, W, 3)."""
     frames = np.empty((stage.frames, *stage.size[::-1], 3), np.uint8)
     frames[0] = np.asarray(stage.picture)
-    plate, painter, jobs = Plate(stage), _Painter(stage, stage.picture, {}), {}
 
     def paint(painter: _Painter, frame: int) -> None:
         frames[frame] = np.asarray(painter.paint(frame))
 
-    # Pillow lets go of the interpreter, so frames are painted while the next object is lifted off the plate.
+    # Pillow and SciPy let go of the interpreter, so frames are painted while the next object is lifted off the plate.
     pool = ThreadPoolExecutor(torch.get_num_threads())
+    plate, painter, jobs = Plate(stage, pool), _Painter(stage, stage.picture, {}), {}
     try:
         for frame in filter(stage.changed, range(1, stage.frames)):
             for index in stage.things:

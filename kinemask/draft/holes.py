@@ -13,7 +13,7 @@ from ..picture import Mask, bounds
 Pixels = NDArray[np.float32]
 SLOPES = (0.0, 0.06, -0.06, 0.15, -0.15, 0.3, -0.3, 0.55, -0.55, 1.0, -1.0)
 STEEP_SLOPES = (0.0, 0.15, -0.15, 0.5, -0.5)
-MOST_CELLS = 10_000  # a larger hole is studied at a lower resolution
+MOST_CELLS = 7_000  # a larger hole is studied at a lower resolution
 
 
 def fill(pixels: Pixels, hole: Mask, hidden: Mask) -> Pixels:

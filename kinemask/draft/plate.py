@@ -1,5 +1,6 @@
 """The picture without the objects that have moved, or their shadows."""
 
+from concurrent.futures import Executor
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +16,9 @@ from .things import Box, Thing, crop, grown, hull, polygon_mask
 
 
 class Plate:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, pool: Executor) -> None:
         self.image = stage.picture.copy()
-        self._stage = stage
+        self._stage, self._pool = stage, pool
         self._picture = np.asarray(stage.picture)
         self._standing = dict(stage.things)
         self._unit = max(1.0, stage.zoom)  # how many pixels an outline may be out by
@@ -26,6 +27,7 @@ class Plate:
     def lift(self, index: int) -> tuple[Layer, Layer | None]:
         """Takes an object off the plate, and gives its cut-out and its shadow."""
         thing = with_strays(self._picture, self._standing.pop(index), [*self._standing.values()], self._unit)
+        cutout = self._pool.submit(self._cut_out, index, thing)
         reach = 1.3 * max(thing.width, 0.7 * thing.height)
         box = thing.around(1.1 * reach)
         others = np.zeros_like(crop(thing.mask, box))
@@ -50,7 +52,7 @@ class Plate:
         self._paint(pixels, hole & ~others, hidden, box)
         self.image.paste(Image.fromarray(np.rint(pixels).clip(0, 255).astype(np.uint8)), box[:2])
         self._restore_behind(index, thing)
-        return self._cut_out(index, thing), shadow
+        return cutout.result(), shadow
 
     def _paint(self, pixels: Pixels, hole: Mask, hidden: Mask, box: Box) -> None:
         """The surface is painted from the surface alone, and the backdrop from the backdrop."""
@@ -67,8 +69,9 @@ class Plate:
             under = polygon_mask(hull(beside.astype(float) + 0.5), hole.shape)
             bare, back = ~grown(~surface, self._rim), ~grown(surface, self._rim)
             weight = ndimage.gaussian_filter(under.astype(np.float32), 0.7 * self._unit)[..., None]
-            filled = fill(pixels, outer & grown(under, self._rim), hidden | outer | ~bare) * weight
-            filled += fill(pixels, outer & grown(~under, self._rim), hidden | outer | ~back) * (1 - weight)
+            floor = self._pool.submit(fill, pixels, outer & grown(under, self._rim), hidden | outer | ~bare)
+            filled = fill(pixels, outer & grown(~under, self._rim), hidden | outer | ~back) * (1 - weight)
+            filled += floor.result() * weight
         alpha = np.maximum(2 * ndimage.uniform_filter(hole.astype(np.float32), 2 * self._rim + 1), hole).clip(0, 1)
         pixels += (filled - pixels) * (alpha * outer)[..., None]
 
@@ -115,7 +118,7 @@ class Plate:
             return near | around & like_the_floor(pixels, near & ~crop(thing.mask, box))
         inner = ~grown(~crop(mask, box), self._rim)
         within = ~grown(~polygon_mask(Thing(mask).hull - box[:2], near.shape), self._rim)
-        if surface.sure and surface.stands_free:
+        if surface.stands_free and (surface.sure or surface.thing.height > thing.radius):
             return inner
         return inner | (near | around & like_the_floor(pixels, inner & around)) & within
 

@@ -13,8 +13,7 @@ SURFACE, FURNITURE, DROP, WALL = "#40e0d0", "#808080", "#ff2d95", "white"
 
 def preview(simulation: Simulation) -> Image.Image:
     camera, poses = simulation.camera, simulation.poses
-    height, width = simulation.solids[0].thing.mask.shape
-    canvas = simulation.push.picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2.0)
+    canvas = simulation.picture.copy()
     if simulation.surface:
         _tint(canvas, simulation.surface.thing.mask, SURFACE, 50)
     for thing in simulation.furniture:

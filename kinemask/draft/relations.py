@@ -12,7 +12,7 @@ from .things import Thing, crop, grown, polygon_mask
 def is_furniture(thing: Thing, pushed: Sequence[Thing]) -> bool:
     """Too large, or too far out of the picture, to move as a cut-out."""
     wide = thing.width > 0.6 * max(thing.mask.shape)
-    most = (3 if any(thing.cut) else 12) * max(each.area for each in pushed)
+    most = (3 if thing.cut[1] else 6 if any(thing.cut) else 12) * max(each.area for each in pushed)
     wide |= (thing.cut[0] or thing.cut[2]) and thing.width > 1.2 * thing.height
     return sum(thing.cut) > 1 or wide or thing.area > max(most, thing.mask.size / 12)
 

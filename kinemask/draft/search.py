@@ -16,7 +16,7 @@ from .surface import Surface
 from .things import Thing, grown, polygon_mask
 
 # The questions that may find nothing, for each arrow: near the surface, above it, and at full resolution.
-PROBES = {"low": 16, "high": 4, "close": 4}
+PROBES = {"low": 13, "high": 2, "close": 3}
 CELL = 4  # pixels: places are chosen on a coarser grid
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from PIL import Image
 
 from .. import physics
 from ..arrows import FULL_SCALE
@@ -32,6 +33,7 @@ ROUNDS = 24  # of simulating, then searching where things went
 @dataclass(frozen=True, eq=False)
 class Simulation:
     push: Push  # as it was given. All the rest is at the size that was studied.
+    picture: Image.Image
     camera: Camera
     solids: list[Solid]  # the pushed ones first
     furniture: list[Thing]
@@ -61,7 +63,7 @@ def simulate(
         others = search.found if search else objects or []
         furniture = [thing for thing in others if search and is_furniture(thing, pushed)]
         loose = [*(search.pushed if search else pushed), *(thing for thing in others if thing not in furniture)]
-        return _run(push, loose, furniture, surface, arrows, colours, tuning)
+        return _run(push, loose, furniture, surface, arrows, small.picture, tuning)
 
     simulation = run()
     for _ in range(ROUNDS):
@@ -99,11 +101,11 @@ def _run(
     furniture: list[Thing],
     surface: Surface | None,
     arrows: Array,
-    colours: Array,
+    picture: Image.Image,
     tuning: Tuning,
 ) -> Simulation:
     pitch = tuning.camera_angle or guess_pitch(things, surface.thing if surface else None)
-    camera = camera_for((colours.shape[1], colours.shape[0]), pitch, things)
+    camera, colours = camera_for(picture.size, pitch, things), np.asarray(picture, float)
     solids = set_apart([solid_for(thing, camera, colours) for thing in things])
     for index, (arrow, lift) in enumerate(zip(arrows, push.velocities[:, 0], strict=True)):
         solids[index] = launched(solids[index], arrow, lift, camera)
@@ -121,7 +123,7 @@ def _run(
     )
     ground = physics.Ground(tuning.friction, physics.damping_for(tuning.bounce), edges.table, edges.drop, walls)
     motion = physics.simulate(bodies, round(LONGEST / STEP), STEP, TIMESTEP, ground, _settled)
-    return Simulation(push, camera, solids, furniture, surface, edges, poses_of(motion, solids, camera))
+    return Simulation(push, picture, camera, solids, furniture, surface, edges, poses_of(motion, solids, camera))
 
 
 def _settled(positions: Array, rotations: Array) -> bool:

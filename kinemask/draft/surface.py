@@ -54,7 +54,10 @@ def find_surface(mover: Thing, view: View) -> Surface | None:
     candidate, mask = max(beneath, key=lambda each: each[0].area * (each[0].stability * each[0].unity) ** 8)
     thing = Thing(mask if candidate.border > 0.1 else _largest(mask))
     overhang = max(thing.box[0] - mover.span[0], mover.span[1] - thing.box[2])
-    return Surface(thing, sure=overhang <= 0.3 * mover.radius and candidate.stability > 0.8 and candidate.unity > 0.5)
+    crisp = candidate.stability > (
+        0.8 if any(thing.cut[:3]) or candidate.fullness > 0.7 else 0.65
+    )  # thin legs are soft
+    return Surface(thing, sure=overhang <= 0.3 * mover.radius and crisp and candidate.unity > 0.5)
 
 
 def _regions_around(mover: Thing, view: View) -> Iterator[tuple[Candidate, Mask]]:

@@ -137,7 +137,7 @@ class View:
 
     @cached_property
     def _maps(self) -> list[torch.Tensor]:
-        return [*self._embedding, self._model.get_image_wide_positional_embeddings()]
+        return [level.contiguous() for level in (*self._embedding, self._model.get_image_wide_positional_embeddings())]
 
     @cached_property
     def _rough_maps(self) -> list[torch.Tensor]:

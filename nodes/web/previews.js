@@ -70,12 +70,14 @@ export class Masks {
     if (!this.busy) this.#work();
   }
 
+  #next = () => this.#wanted.find((key) => !this.#known.has(key));
+
   async #work() {
-    for (let key; (key = this.#wanted.find((each) => !this.#known.has(each))); ) {
-      this.busy = true;
-      this.#known.set(key, await fetchMask(...JSON.parse(key)).catch((error) => error));
-      this.busy = false;
-      this.changed();
-    }
+    const key = this.#next();
+    this.busy = Boolean(key);
+    if (!key) return;
+    this.#known.set(key, await fetchMask(...JSON.parse(key)).catch((error) => error));
+    this.#work(); // first, so that the editor stays busy between two masks
+    this.changed();
   }
 }

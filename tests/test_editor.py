@@ -253,6 +253,8 @@ def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, nam
         pytest.skip(f"this server lacks core's {min(missing)}")
     canvas.open(name)
     sent = {key: {"class_type": node["class_type"], "inputs": node["inputs"]} for key, node in canvas.prompt().items()}
+    for node in sent.values():
+        node["inputs"].pop("bit_depth", None)  # only a recent Create Video has it
     assert sent == twin
     assert len(canvas.masks()) == len(canvas.arrows()) > 0
 

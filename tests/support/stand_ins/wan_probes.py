@@ -4,7 +4,7 @@ import torch
 
 
 class Models:
-    """A blank prompt, and the host's own Wan 2.1 VAE, tiny and random."""
+    """A blank prompt, and a VAE that only averages."""
 
     FUNCTION, RETURN_TYPES = "run", ("CONDITIONING", "VAE")
 
@@ -13,13 +13,12 @@ class Models:
         return {}
 
     def run(self):
-        from comfy.ldm.wan.vae import WanVAE
-        from comfy.sd import VAE
+        return [[torch.zeros(1, 1, 8), {}]], self
 
-        torch.manual_seed(0)
-        tensors = WanVAE(dim=4, z_dim=16, temperal_downsample=[False, True, True]).state_dict()
-        tensors = {key: torch.randn_like(tensor) / tensor[0].numel() ** 0.5 for key, tensor in tensors.items()}
-        return [[torch.zeros(1, 1, 8), {}]], VAE(tensors, dtype=torch.float32)
+    def encode(self, frames):
+        """(T, H, W, 3) to latents of the shape of Wan 2.1's."""
+        cells = torch.nn.functional.avg_pool2d(frames[::4].movedim(-1, 0), 8)
+        return cells.repeat(6, 1, 1, 1)[None, :16]
 
 
 class Steered:

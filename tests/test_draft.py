@@ -147,6 +147,12 @@ def test_a_shadow_goes_along_and_leaves_no_ghost():
         assert (frames[(slice(None), *np.index_exp[untouched])] == floor[untouched]).all()
 
 
+def test_a_table_edge_runs_straight_through_the_hole_though_its_mask_is_out():
+    picture = painted(SIZE, (box(0, 0, 720, 320), (90, 90, 90)), (CUBE, RED))
+    last = draft.render(staged(CUBE, (150, 0), picture=picture, surface=box(0, 322, 720, 480))).frames[-1]
+    assert (last[290:350, 100:180, 0] < 130).sum(axis=0).tolist() == [30] * 80
+
+
 def test_what_moves_fast_is_blurred_and_what_rests_is_sharp():
     row = draft.render(staged(CUBE, (180, 0))).frames[:, 340, :, 1]
     fast, resting = (np.sum((row[frame] > 40) & (row[frame] < 150)) for frame in (2, -1))

@@ -62,12 +62,13 @@ class Plate:
         pixels, hole, hidden = crop(pixels, part), crop(hole, part), crop(hidden, part)
         outer = grown(hole, self._rim) & (hole | ~hidden)
         surface = np.zeros_like(hole) if self._open_surface is None else crop(crop(self._open_surface, box), part)
-        beside = np.argwhere(surface & grown(outer, 2 * self._rim) & ~outer)[:, ::-1]
+        ring = grown(outer, 2 * self._rim) & ~outer
+        bare, back = ~grown(~surface, self._rim), ~grown(surface, self._rim)
+        beside = np.argwhere(_snapped(pixels, ring & ~hidden, surface, bare, back, self._rim) & ring)[:, ::-1]
         if len(beside) < 50:
             filled = fill(pixels, outer, hidden)
         else:
             under = polygon_mask(hull(beside.astype(float) + 0.5), hole.shape)
-            bare, back = ~grown(~surface, self._rim), ~grown(surface, self._rim)
             weight = ndimage.gaussian_filter(under.astype(np.float32), 0.7 * self._unit)[..., None]
             floor = self._pool.submit(fill, pixels, outer & grown(under, self._rim), hidden | outer | ~bare)
             filled = fill(pixels, outer & grown(~under, self._rim), hidden | outer | ~back) * (1 - weight)
@@ -121,6 +122,18 @@ class Plate:
         if surface.stands_free and (surface.sure or surface.thing.height > thing.radius):
             return inner
         return inner | (near | around & like_the_floor(pixels, inner & around)) & within
+
+
+def _snapped(pixels: Pixels, ring: Mask, surface: Mask, bare: Mask, back: Mask, rim: int) -> Mask:
+    """The surface with its edge moved to where the colour changes, or the painted edge would have a step."""
+    edge = ring & ~bare & ~back
+    sides = [pixels[ring & side & grown(edge, rim)] for side in (bare, back)]
+    if not all(map(len, sides)):
+        return surface
+    to_surface, to_backdrop = (np.abs(pixels[edge] - np.median(side, axis=0)).sum(axis=1) for side in sides)
+    snapped = surface.copy()
+    snapped[edge] = to_surface < to_backdrop
+    return snapped
 
 
 def _faded_out(light: Pixels, corner: tuple[int, int], size: tuple[int, int]) -> Layer:

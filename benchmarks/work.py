@@ -22,7 +22,7 @@ from kinemask.backbones.base import diffusers
 from kinemask.config import load_config
 from kinemask.controlnet import Control, predict
 from kinemask.forecast import called_steps
-from kinemask.guided import guided_steps
+from kinemask.guided import Choice, guided_steps
 from kinemask.runtime import Runtime
 from kinemask.sampling import work_bytes
 from kinemask.streaming import bytes_of, visitors
@@ -181,7 +181,7 @@ def main(families: tuple[str, ...] = FAMILIES) -> None:
             backbone.noised(*torch.zeros(2, 1, 1, 1, 1, 1), torch.ones(1))
             tiny_run = backbone.conditioning(torch.zeros(1, 1, 1, 2, 2), torch.zeros(1), 1)
             levels = backbone.solver(backbone.spec.steps, tiny_run, None).levels
-            first_guided = guided_steps(levels, *backbone.spec.guided_levels).start
+            first_guided = guided_steps(levels, Choice().levels(backbone.spec.steps, backbone.flow)).start
             with FakeTensorMode(allow_non_fake_inputs=True):
                 outline = Outline(family, backbone)
                 arithmetic(outline, backbone.spec.steps, first_guided)

@@ -1,10 +1,13 @@
-"""Guided sampling: a crude animation sets the motion, and a stock backbone paints it.
+"""Guided sampling: a crude animation sets the motion, and a stock video model paints it.
 
-This is Time-to-Move (Singer et al., arXiv 2511.08633). Sampling starts from the animation at the `weak` noise level,
-and what moves is held to it down to the `strong` one.
+This is Time-to-Move (Singer et al., arXiv 2511.08633), on tensors and noise levels, for our sampler and for ComfyUI's.
+Sampling starts from the noised animation, and what moves is held to it until the release level.
+A level is noise / (signal + noise), in amplitudes: 1 is pure noise, and 0 is the finished video.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +15,46 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .arrows import Size
-from .backbones import Solver
 from .errors import KineMaskError
 from .picture import Mask
+
+
+class Levels(NamedTuple):
+    start: float  # the paper's t_weak
+    release: float  # the paper's t_strong
+
+
+FLOW_LEVELS = Levels(0.9792, 0.9486)  # the authors' steps 3 and 7 of 50 on Wan 14B, at shift 3
+DIFFUSION_LEVELS = Levels(0.9594, 0.8954)  # the authors' steps 4 and 9 of 50 on CogVideoX
+# ComfyUI-Wan-TimeToMove's lightx2v example holds the first 3 of 6 steps, at shift 8. This release gives those steps,
+# and the first half of any 4, 6 or 8 steps at shift 5 or 8.
+DISTILLED_LEVELS = Levels(1.0, 0.86)
+DISTILLED_STEPS = 9  # distilled models take up to 8 steps, and the others 20 or more
+FINISHED = 0.01  # a run that ends above this level leaves the rest to another sampler
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The levels that a user asked for. One that is None follows the schedule."""
+
+    start: float | None = None
+    release: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, level in (("start", self.start), ("release", self.release)):
+            if level is not None and not 0 <= level <= 1:
+                raise KineMaskError(f"The {name} level runs from 1 (noise) to 0, not {level:g}.")
+        if self.start is not None and self.release is not None and self.release > self.start:
+            raise KineMaskError(
+                f"The release level ({self.release:g}) is above the start level ({self.start:g}). Levels fall from "
+                "1 (noise) to 0, so the release has the lower one."
+            )
+
+    def levels(self, steps: int, flow: bool) -> Levels:
+        """For a whole schedule of this many steps, on a flow model (Wan) or a diffusion model (CogVideoX)."""
+        usual = DIFFUSION_LEVELS if not flow else DISTILLED_LEVELS if steps <= DISTILLED_STEPS else FLOW_LEVELS
+        start = max(usual.start, self.release or 0) if self.start is None else self.start
+        return Levels(start, min(usual.release, start) if self.release is None else self.release)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +63,10 @@ class Guide:
 
     frames: NDArray[np.uint8]  # (T, H, W, 3)
     masks: Mask  # (T, H, W): every object that moves, struck ones included
+
+    @property
+    def size(self) -> Size:
+        return self.frames.shape[2], self.frames.shape[1]
 
     def check(self, size: Size, frames: int) -> None:
         shape = frames, size[1], size[0]
@@ -39,36 +83,48 @@ class Guide:
             raise KineMaskError("The guide's masks are empty, so nothing would be held to its motion.")
 
 
-def guided_steps(levels: Tensor, weak: float, strong: float) -> range:
-    """The steps after which the objects are held, from a solver's noise levels. Those before them are skipped."""
-    first, end = (int((levels[:-1] - level).abs().argmin()) for level in (weak, strong))
-    # Where one step is nearest to both levels, it is held, unless it starts from pure noise and ends far below them.
-    return range(first, max(end, first + 1) if first else end)
+def guided_steps(schedule: Tensor, levels: Levels, begins: bool = True) -> range:
+    """The steps of one run that are held, from its levels before each step and after the last.
+
+    Steps before the range are skipped. Both of its ends are the step boundaries nearest to the two levels, so the runs
+    of a split schedule agree without seeing each other. `begins` is false for a run that continues another.
+    """
+    middles = (schedule[:-1] + schedule[1:]) / 2
+    first, end = (int((middles > level).sum()) for level in levels)
+    if schedule[-1] < FINISHED:
+        first = min(first, len(middles) - 1)
+    # The first step that the model takes is always held, or a coarse schedule could miss the guide altogether.
+    return range(first, max(end, min(first + 1, len(middles))) if begins or first else end)
 
 
-def latent_masks(masks: Mask, latents: Tensor) -> Tensor:
-    """The masks of frames 0, 1, 5, 9, ... A latent counts if any of its pixels does, so no small object is lost."""
-    count, height, width = latents.shape[2:]
-    taken = np.concatenate([masks[:1], masks[1 :: (len(masks) - 1) // (count - 1)]])
-    cells = torch.from_numpy(taken).unflatten(2, (width, -1)).unflatten(1, (height, -1))
-    return cells.any(dim=(2, 4)).to(latents.device)
+def causal_groups(frames: int, latent_frames: int) -> list[int]:
+    """The first frame of each latent frame, then the frame count. Latent frame 0 holds frame 0 alone."""
+    return [0, *range(1, frames + 1, (frames - 1) // (latent_frames - 1))]
+
+
+def grouped_masks(masks: Mask, groups: list[int]) -> Mask:
+    """One mask a latent frame: the union of its frames' masks, so that a fast object is held along its whole blur."""
+    return np.stack([masks[first:end].any(axis=0) for first, end in pairwise(groups)])
 
 
 @dataclass(frozen=True, eq=False)
 class Hold:
-    """A guide inside one run of a solver."""
+    """Replaces a model's estimate of the clean latents with the guide, where its objects are.
 
-    solver: Solver
-    steps: range
+    The authors overwrite the noisy latents after each step. That is the same under Euler and DDIM, but a solver with a
+    corrector rebuilds its latents from earlier estimates, and would undo it.
+    """
+
     clean: Tensor  # the guide's latents
-    masks: Tensor
-    noise: Tensor  # one draw for every level
+    masks: Tensor  # where it is held
 
-    def start(self) -> Tensor:
-        return self._noised(self.steps.start)
+    @classmethod
+    def of(cls, clean: Tensor, grouped: Mask) -> "Hold":
+        """A latent is held if any of its pixels is, so no small object is lost."""
+        height, width = clean.shape[3:]
+        rows = grouped.reshape(len(grouped), height, -1, grouped.shape[2]).any(axis=2)
+        cells = rows.reshape(len(grouped), height, width, -1).any(axis=3)
+        return cls(clean.float(), torch.from_numpy(cells).to(clean.device))
 
-    def after(self, index: int, latents: Tensor) -> Tensor:
-        return torch.where(self.masks, self._noised(index + 1), latents) if index in self.steps else latents
-
-    def _noised(self, index: int) -> Tensor:
-        return self.solver.noised(self.clean.float(), self.noise.float(), index).to(self.noise.dtype)
+    def __call__(self, estimate: Tensor) -> Tensor:
+        return torch.where(self.masks, self.clean, estimate)

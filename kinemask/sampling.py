@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from .controlnet.network import width_of
 from .controlnet.signals import DRAWERS
 from .errors import KineMaskError
 from .forecast import Forecast, Model, called_steps
-from .guided import Guide, Hold, guided_steps, latent_masks
+from .guided import Choice, Guide, Hold, causal_groups, grouped_masks, guided_steps
 from .previewer import Previewer
 from .push import Push
 from .runtime import Runtime
@@ -39,6 +39,7 @@ class Settings:
     control_weight: float
     negative_prompt: str
     quality: str = "reference"
+    levels: Choice = field(default_factory=Choice)  # of a guide
 
 
 def settings_for(
@@ -54,6 +55,8 @@ def settings_for(
     negative_prompt: str = "",
     picture_size: Size | None = None,
     quality: str = "reference",
+    start_level: float | None = None,
+    release_level: float | None = None,
 ) -> Settings:
     """Refuses what these models cannot do, before any weights load. What is not given follows the models.
 
@@ -76,6 +79,7 @@ def settings_for(
         control_weight=control_weight,
         negative_prompt=negative_prompt or spec.negative_prompt,
         quality=quality,
+        levels=Choice(start_level, release_level),
     )
     spec.check(settings.size, settings.frames)
     check_shape(settings.size, settings.frames)
@@ -129,12 +133,15 @@ def generate(
     conditioning = backbone.condition(picture, prompts, settings.frames, generator, runtime)
     solver = backbone.solver(settings.steps, conditioning, generator, scheduler)
     noise = backbone.noise(conditioning, generator)
-    hold = _hold(guide, backbone, solver, noise, generator, runtime) if guide else None
+    hold = _hold(guide, backbone, generator, runtime) if guide else None
+    held = guided_steps(solver.levels, settings.levels.levels(settings.steps, backbone.flow))
     times = solver.timesteps.to(runtime.device)  # once: each copy to the device waits for it
     preview = Previewer(picture, conditioning) if backbone.previews else None
     with _models(backbone, conditioning, signal, settings.control_weight, runtime) as steering:
         model = partial(_predict, backbone, conditioning, steering, settings.guidance, times, runtime)
-        latents = _denoise(model, solver, noise, hold, preview, settings.quality, backbone.dtype, runtime)
+        latents = _denoise(
+            model, solver, noise, hold and (hold, held), preview, settings.quality, backbone.dtype, runtime
+        )
     frames = _decode(backbone, latents, settings, runtime).numpy()
     return Video(backbone.screen_video(frames, runtime), backbone.spec.fps)
 
@@ -161,41 +168,38 @@ def _announce(
         runtime.note(f"{cause}, so the arrows do not steer this video.")
 
 
-def _hold(
-    guide: Guide, backbone: Backbone, solver: Solver, noise: Tensor, generator: torch.Generator, runtime: Runtime
-) -> Hold:
-    steps = guided_steps(solver.levels, *backbone.spec.guided_levels)
-    if not steps:
-        runtime.note(
-            f"A schedule of {len(solver.timesteps)} step(s) leaves no guided step, so nothing holds the objects to "
-            "the guide's motion. Use more steps."
-        )
+def _hold(guide: Guide, backbone: Backbone, generator: torch.Generator, runtime: Runtime) -> Hold:
     encode = partial(backbone.encode, as_pixels(guide.frames), generator, runtime)
     clean = _through_vae("Encoding the guide", encode, guide.masks.shape, backbone, runtime)
-    return Hold(solver, steps, clean, latent_masks(guide.masks, clean), noise)
+    return Hold.of(clean, grouped_masks(guide.masks, causal_groups(len(guide.masks), clean.shape[2])))
 
 
 def _denoise(
     model: Model,
     solver: Solver,
     noise: Tensor,
-    hold: Hold | None,
+    guided: tuple[Hold, range] | None,
     preview: Previewer | None,
     quality: str,
     dtype: torch.dtype,
     runtime: Runtime,
 ) -> Tensor:
-    first, latents = (hold.steps.start, hold.start()) if hold else (0, noise)
+    hold, held = guided or (None, range(0))
+    first = held.start
+    latents = solver.noised(hold.clean, noise.float(), first).to(noise.dtype) if hold else noise
     steps = range(first, len(solver.timesteps))
     called = called_steps(steps, quality)
     model = Forecast(model, called)
     runtime.report("Sampling", 0, len(called))
     for index in steps:
-        latents, clean = solver.step(model(latents, index), index, latents)
+        prediction = model(latents, index)
+        if hold and index in held:
+            prediction = solver.prediction(hold(solver.estimate(prediction, index, latents)), index, latents)
+        elif hold and index == held.stop:
+            solver.forget()  # or a corrector would redo the last held step with the model's own estimate
+        latents, clean = solver.step(prediction, index, latents)
         if index in (first, steps[-1]):  # looking waits for the device, and a NaN in between stays to the end
             _check_finite(latents, "Step 1" if index == first else "Sampling", dtype)
-        if hold:
-            latents = hold.after(index, latents)
         if index in called:
             runtime.report(
                 "Sampling", called.index(index) + 1, len(called), partial(preview, clean) if preview else None

@@ -17,7 +17,7 @@ from kinemask.config import Recipe, load_config
 from kinemask.controlnet import Control, ControlNet, Layout, open_controlnet, predict
 from kinemask.errors import KineMaskError
 from kinemask.evaluation.report import Options, evaluate_dataset
-from kinemask.guided import Guide, guided_steps
+from kinemask.guided import Guide
 from kinemask.runtime import Runtime
 from kinemask.sampling import generate, settings_for
 from kinemask.selection import Segmenter
@@ -171,22 +171,46 @@ def test_a_control_token_lands_where_its_pixels_are(family, backbone):
     assert len(by_control) == 1
 
 
-@every_family
-def test_guided_runs_and_follows_its_guide(family, backbone, runtime):
-    masks = np.ones((tiny.FRAMES, 64, 96), bool)
-    dark, light = (Guide(np.full((*masks.shape, 3), shade, np.uint8), masks) for shade in (0, 255))
-    first, second = (
-        ours(unscreened(backbone), runtime=runtime, guide=each, steps=8, guidance=1) for each in (dark, light)
-    )
-    assert np.abs(first - second).max() > 1e-3
-    assert runtime.notes == []
+def guided_run(backbone, runtime, monkeypatch, scheduler=None, **options):
+    """The guide's latents, the noise, the solver, and the latents after each step. The left half is held."""
+    masks = np.zeros((tiny.FRAMES, 64, 96), bool)
+    masks[:, :, :48] = True
+    frames = np.random.default_rng(0).integers(0, 256, (*masks.shape, 3), np.uint8)
+    seen, make = {"after": []}, backbone.solver
+
+    def solver(steps, conditioning, generator, _):
+        made = make(steps, conditioning, generator, scheduler)
+        noised, step = made.noised, made.step
+        seen["noised"] = lambda index: noised(seen["clean"], seen["noise"], index)
+        made.noised = lambda clean, noise, index: seen.update(clean=clean, noise=noise) or noised(clean, noise, index)
+        made.step = lambda *arguments: seen["after"].append(step(*arguments)) or seen["after"][-1]
+        return made
+
+    monkeypatch.setattr(backbone, "solver", solver)
+    ours(unscreened(backbone), runtime=runtime, guide=Guide(frames, masks), guidance=1, **options)
+    return seen, (..., slice(backbone.given_latents, None), slice(None), slice(seen["clean"].shape[-1] // 2))
+
+
+SOLVERS = [("cogvideox", None), ("cogvideox", "CogVideoXDPMScheduler"), ("wan", None), ("cosmos", None)]
+
+
+@pytest.mark.parametrize("quality", ["reference", "fast"])
+@pytest.mark.parametrize(("family", "scheduler"), SOLVERS)
+def test_what_is_held_to_the_end_ends_at_the_guide(family, scheduler, quality, backbone, runtime, monkeypatch):
+    seen, held = guided_run(backbone, runtime, monkeypatch, scheduler, steps=10, release_level=0, quality=quality)
+    error = (seen["after"][-1][0] - seen["clean"]).abs()
+    assert error[held].max() < 1e-4 < 0.1 < error[..., -1].mean()
 
 
 @flow_families
-def test_guided_steps_have_the_noise_of_the_authors_on_wan_14b(family, backbone):
-    authors = diffusers.UniPCMultistepScheduler(**tiny.FLOW, flow_shift=3.0)
-    authors.set_timesteps(50)
-    assert guided_steps(authors.sigmas, *backbone.spec.guided_levels) == range(3, 7)
+def test_no_corrector_undoes_the_last_held_step(family, backbone, runtime, monkeypatch):
+    seen, held = guided_run(backbone, runtime, monkeypatch, steps=10, start_level=1, release_level=0.7)
+    levels = backbone.solver(10, backbone.conditioning(seen["clean"][:, :, :1], torch.zeros(1), 9), None, None).levels
+    release = int((levels - 0.7).abs().argmin())
+    (latents, _), (following, estimate) = seen["after"][release - 1 : release + 1]
+    torch.testing.assert_close(latents[held], seen["noised"](release)[held], atol=1e-4, rtol=0)
+    euler = estimate.lerp(latents, float(levels[release + 1] / levels[release]))
+    torch.testing.assert_close(following[held], euler[held], atol=1e-4, rtol=0)
 
 
 @flow_families

@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 import torch
 from diffusers import CogVideoXDDIMScheduler, CogVideoXDPMScheduler
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from kinemask.backbones import as_pixels, open_backbone
 from kinemask.errors import KineMaskError
-from kinemask.guided import Guide, guided_steps, latent_masks
+from kinemask.guided import Choice, Guide, Hold, Levels, causal_groups, grouped_masks, guided_steps
 from kinemask.sampling import generate, settings_for
 
 from .support import worlds
+from .support.flow_nano import flow_nano
 from .support.guides import cut_and_drag, mean_scores
 
 
@@ -35,7 +38,7 @@ def test_a_guide_at_least_doubles_nanos_iou(nano, clips):
 
 @pytest.mark.parametrize(("steps", "expected"), [(50, (4, 9)), (100, (8, 18)), (10, (1, 2)), (8, (1, 2))])
 def test_the_authors_steps_carry_to_other_counts(nano, steps, expected):
-    assert guided_steps(nano.solver(steps, None, None).levels, *nano.spec.guided_levels) == range(*expected)
+    assert guided_steps(nano.solver(steps, None, None).levels, Choice().levels(steps, flow=False)) == range(*expected)
 
 
 def test_the_loop_is_time_to_moves_on_the_stock_scheduler(nano, pushed, runtime):
@@ -43,7 +46,8 @@ def test_the_loop_is_time_to_moves_on_the_stock_scheduler(nano, pushed, runtime)
     generator = torch.Generator().manual_seed(0)
     conditioning = nano.condition(as_pixels(guide.frames[:1]), [""], 17, generator, runtime)
     noise, clean = nano.noise(conditioning, generator), nano.encode(as_pixels(guide.frames), generator, runtime)
-    inside = torch.nn.functional.max_pool2d(torch.from_numpy(guide.masks[[0, 1, 5, 9, 13]]).float(), 8).to(noise)
+    padded = torch.from_numpy(guide.masks[[0, 0, 0, *range(17)]]).float()[None]
+    inside = torch.nn.functional.max_pool3d(padded, (4, 8, 8)).to(noise)
     scheduler = CogVideoXDDIMScheduler.from_pretrained(nano.folder.path / "scheduler")
     scheduler.set_timesteps(50)
     times, transformer = scheduler.timesteps, nano.transformer.on_device(runtime)
@@ -67,16 +71,52 @@ def test_dpm_begins_at_first_order_when_steps_are_skipped(nano):
     torch.testing.assert_close(solver.step(prediction, 4, latents)[0], expected)
 
 
-def test_an_object_smaller_than_a_latent_is_still_held():
+def test_an_object_smaller_than_a_latent_and_seen_in_one_frame_is_still_held():
     masks = np.zeros((9, 32, 48), bool)
-    masks[5, 20:23, 35:38] = True
-    assert latent_masks(masks, torch.zeros(1, 4, 3, 2, 3)).nonzero().tolist() == [[2, 1, 2]]
+    masks[7, 20:23, 35:38] = True
+    hold = Hold.of(torch.zeros(1, 4, 3, 2, 3), grouped_masks(masks, causal_groups(9, 3)))
+    assert hold.masks.nonzero().tolist() == [[2, 1, 2]]
 
 
-@pytest.mark.parametrize(("steps", "warned"), [(1, True), (2, True), (4, False)])
-def test_only_a_schedule_with_no_guided_step_gets_a_note(nano, pushed, runtime, steps, warned):
-    generate(pushed[0], "", nano, None, settings_for(nano, steps=steps), runtime, guide=pushed[1])
-    assert ["no guided step" in note for note in runtime.notes if note != nano.caveat] == [True] * warned
+def test_nano_as_a_flow_follows_its_guide_under_unipc(clips):
+    plain, guided = (mean_scores(clips, flow_nano(), guided=each, steps=4)["iou"] for each in (False, True))
+    assert guided >= 2.4 * plain > 0
+
+
+def shifted(steps, shift):
+    even = torch.linspace(1, 0, steps + 1)
+    return shift * even / (1 + (shift - 1) * even)
+
+
+@pytest.mark.parametrize("shift", [5, 8])
+@pytest.mark.parametrize("steps", [4, 6, 8])
+def test_a_distilled_schedule_holds_its_first_half_as_the_published_example_does(steps, shift):
+    assert guided_steps(shifted(steps, shift), Choice().levels(steps, flow=True)) == range(steps // 2)
+
+
+def test_a_long_schedule_has_the_authors_steps_on_wan_14b():
+    assert guided_steps(shifted(50, 3), Choice().levels(50, flow=True)) == range(3, 7)
+
+
+@given(st.integers(1, 50), st.floats(1, 12), st.floats(0, 1), st.floats(0, 1), st.data())
+def test_some_step_is_held_and_a_split_schedule_skips_and_holds_the_same_steps(steps, shift, a, b, data):
+    schedule, levels = shifted(steps, shift), Levels(max(a, b), min(a, b))
+    whole = guided_steps(schedule, levels)
+    assert 0 <= whole.start < whole.stop <= steps
+    split = data.draw(st.integers(0, steps - 1))
+    # A second run that skips nothing cannot know that its first step is the first of all.
+    assume(split and (split != whole.start or len(whole) > 1))
+    first, second = guided_steps(schedule[: split + 1], levels), guided_steps(schedule[split:], levels, begins=False)
+    assert [*first, *(split + step for step in second)] == list(whole)
+
+
+def test_one_level_that_is_given_takes_the_other_along_and_crossed_levels_are_refused():
+    assert Choice(start=0.5).levels(50, flow=True) == (0.5, 0.5)
+    assert Choice(release=0.99).levels(50, flow=True) == (0.99, 0.99)
+    with pytest.raises(KineMaskError, match=r"release level \(0.9\) is above the start level \(0.5\)"):
+        Choice(0.5, 0.9)
+    with pytest.raises(KineMaskError, match=r"start level runs from 1 \(noise\) to 0, not 3"):
+        Choice(3)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,6 @@ class Spec:
     side_multiple: int
     frame_multiple: int  # a video has one frame more than a multiple of this
     fixed: bool  # it learned its positions, so no other size or frame count works
-    guided_levels: tuple[float, float]  # Time-to-Move's weak and strong noise levels
     portrait: bool = False  # it makes its own size upright too
     negative_prompt: str = ""
     largest: tuple[int, int] | None = None  # the longest side and the most frames that it has positions for
@@ -99,6 +98,15 @@ class Solver(Protocol):
     def noised(self, clean: Tensor, noise: Tensor, index: int) -> Tensor:
         """Latents as they would be before this step."""
 
+    def estimate(self, prediction: Tensor, index: int, latents: Tensor) -> Tensor:
+        """The clean latents that a prediction implies."""
+
+    def prediction(self, estimate: Tensor, index: int, latents: Tensor) -> Tensor:
+        """The inverse of `estimate`."""
+
+    def forget(self) -> None:
+        """Makes the next step a first one, which neither corrects nor extrapolates from those before."""
+
     def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
         """The latents at the next noise level, and the estimate of the clean ones."""
 
@@ -107,6 +115,7 @@ class Backbone(ABC):
     """A frozen image-to-video model. Opening one reads configs alone."""
 
     anatomy: ClassVar[Anatomy]
+    flow: ClassVar[bool] = False  # it is a rectified flow, not a diffusion model
     caveat: ClassVar[str] = ""  # said with every video
     given_latents: ClassVar[int] = 0  # leading latent frames that are given to the model, not generated
     previews: ClassVar[bool] = True

@@ -13,7 +13,6 @@ from .base import Anatomy, Backbone, Conditioning, Spec, diffusers
 from .folder import ModelFolder
 
 SCHEDULERS = ("CogVideoXDDIMScheduler", "CogVideoXDPMScheduler")
-GUIDED_LEVELS = 0.9594, 0.8954  # of steps 4 and 9 out of 50, which Time-to-Move's authors use on this model
 
 
 def _add_tokens(embedded: Tensor, tokens: Tensor) -> Tensor:
@@ -69,7 +68,6 @@ class CogVideoX(Backbone):
             # The VAE decodes latent frames in pairs after the first; any other count comes back too long.
             frame_multiple=2 * config["temporal_compression_ratio"],
             fixed=config.get("use_learned_positional_embeddings", False),
-            guided_levels=GUIDED_LEVELS,
         )
 
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
@@ -171,6 +169,15 @@ class _Solver:
 
     def noised(self, clean: Tensor, noise: Tensor, index: int) -> Tensor:
         return float(self._kept[index]) * clean + float(self._added[index]) * noise
+
+    def estimate(self, prediction: Tensor, index: int, latents: Tensor) -> Tensor:
+        return float(self._kept[index]) * latents.float() - float(self._added[index]) * prediction
+
+    def prediction(self, estimate: Tensor, index: int, latents: Tensor) -> Tensor:
+        return (float(self._kept[index]) * latents.float() - estimate) / float(self._added[index])
+
+    def forget(self) -> None:
+        self._clean = None
 
     def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
         times: tuple[Tensor | None, ...] = (self.timesteps[index],)

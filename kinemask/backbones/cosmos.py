@@ -15,7 +15,7 @@ from ..errors import KineMaskError, first_line, required
 from ..kernels import Kernels
 from ..runtime import Runtime, Weights
 from .base import Anatomy, Conditioning, Spec
-from .flow import GUIDED_LEVELS, Flow, FlowSolver, frame_times, with_picture
+from .flow import Flow, FlowSolver, frame_times, with_picture
 from .folder import ModelFolder
 
 SYSTEM_PROMPT = "You are a helpful assistant who will provide prompts to an image generator."  # as in its training
@@ -68,7 +68,6 @@ class Cosmos(Flow):
             side_multiple=16,
             frame_multiple=4,
             fixed=False,
-            guided_levels=GUIDED_LEVELS,
             negative_prompt=DEFAULT_NEGATIVE_PROMPT,
             largest=(min(latent_sides) * self.anatomy.latent_side, latent_frames * 4 - 3),
         )

@@ -14,12 +14,11 @@ from .base import Backbone, Conditioning, diffusers
 from .folder import ModelFolder
 
 SCHEDULER = "UniPCMultistepScheduler"
-# Of steps 3 and 7 out of 50, which Time-to-Move's authors use on Wan 14B, whose schedule has a shift of 3.
-GUIDED_LEVELS = 0.9792, 0.9486
 TRAINING_SHIFT = 5  # towards high noise, where motion is decided
 
 
 class Flow(Backbone):
+    flow = True
     given_latents = 1
     time_scale: ClassVar[float]  # the timestep of pure noise
 
@@ -99,6 +98,15 @@ class FlowSolver:
     def noised(self, clean: Tensor, noise: Tensor, index: int) -> Tensor:
         return clean.lerp(noise, float(self.levels[index]))
 
+    def estimate(self, prediction: Tensor, index: int, latents: Tensor) -> Tensor:
+        return latents - float(self.levels[index]) * prediction
+
+    def prediction(self, estimate: Tensor, index: int, latents: Tensor) -> Tensor:
+        return (latents - estimate) / float(self.levels[index])
+
+    def forget(self) -> None:
+        self._scheduler.last_sample, self._scheduler.lower_order_nums = None, 0
+
     def step(self, prediction: Tensor, index: int, latents: Tensor) -> tuple[Tensor, Tensor]:
         level = float(self.levels[index])
         if self._given_velocity is None:
@@ -106,4 +114,4 @@ class FlowSolver:
             self._given_velocity = (latents[:, :, :1] - self._picture) * (self._reach / level)
         velocity = torch.cat([self._given_velocity, prediction[:, :, 1:]], dim=2)
         following = self._scheduler.step(velocity, self._scheduler.timesteps[index], latents).prev_sample
-        return following, latents - level * velocity
+        return following, self.estimate(velocity, index, latents)

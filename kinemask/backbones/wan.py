@@ -10,7 +10,7 @@ from ..errors import KineMaskError, required
 from ..kernels import Kernels
 from ..runtime import Runtime, Weights
 from .base import Anatomy, Conditioning, Spec
-from .flow import GUIDED_LEVELS, Flow, FlowSolver, frame_times, with_picture
+from .flow import Flow, FlowSolver, frame_times, with_picture
 from .folder import ModelFolder
 
 # Its training captions had their quotes straightened, and language models write curly ones.
@@ -42,7 +42,6 @@ class Wan(Flow):
         side_multiple=32,
         frame_multiple=4,
         fixed=False,
-        guided_levels=GUIDED_LEVELS,
         portrait=True,
     )
     time_scale = 1000

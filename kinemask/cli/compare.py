@@ -12,7 +12,7 @@ from ..video import Video
 from .base import commands, terminal
 from .jobs import parse_size, push_options, read_job
 
-WARM_UP_STEPS = 6  # so that no timing includes loading. Fewer could leave no guided step, and earn a note
+WARM_UP_STEPS = 6  # so that no timing includes loading
 
 
 @commands.command("compare")

@@ -9,6 +9,7 @@ from PIL import Image
 
 from .. import catalog, examples
 from ..arrows import Arrow, Size
+from ..errors import KineMaskError
 from ..files import check_output, replacing, write_text
 from ..picture import read_picture
 from ..push import Push
@@ -89,6 +90,8 @@ def draft_command(size: Size | None, frames: int, preview: Path | None, tracks: 
 )
 @click.option("--controlnet", metavar="nano|FILE", help="Without one or --guided, the arrows do not steer the video.")
 @click.option("--guided", is_flag=True, help="Follow the motion of a draft. It needs no ControlNet.")
+@click.option("--start-level", type=float, help="The noise level at which --guided starts, from 1 (noise) to 0.")
+@click.option("--release-level", type=float, help="The level at which it lets the objects go. 0 holds to the end.")
 @click.option("--dense", is_flag=True, help="Give a ControlNet the draft's velocity mask in every frame.")
 @click.option("--signal", type=click.Choice(catalog.SIGNALS), help="What a ControlNet without metadata was trained on.")
 @click.option("--control-weight", type=float, help="By default the ControlNet's own, which is 0.5 in the paper.")
@@ -121,6 +124,8 @@ def generate_command(
     """Let a video model make what follows the push. With a ControlNet, this is the paper's method."""
     if not (guided or dense):
         refuse_tuning("it tunes the draft, so it needs --guided or --dense")
+    if not guided and (options["start_level"], options["release_level"]) != (None, None):
+        raise KineMaskError("--start-level and --release-level need --guided.")
     job = read_job(".mp4", options)
     from ..backbones import open_backbone
     from ..controlnet import open_controlnet

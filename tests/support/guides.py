@@ -23,11 +23,11 @@ def cut_and_drag(picture, labels):
     return Guide(frames, masks)
 
 
-def mean_scores(clips, backbone, controlnet=None, guided=False, steps=None, runtime=None):
+def mean_scores(clips, backbone, controlnet=None, guided=False, runtime=None, **options):
     scores = []
     for clip in clips:
         true, truth = clip.video().as_bytes(), clip.truth()
-        settings = settings_for(backbone, controlnet, steps=steps, seed=clip.seed)
+        settings = settings_for(backbone, controlnet, seed=clip.seed, **options)
         guide = cut_and_drag(true[0], truth.labels) if guided else None
         video = generate(truth.push(true[0]), "", backbone, controlnet, settings, runtime, guide=guide).as_bytes()
         scores.append(metrics.score(video, ByColour()(video, truth), true, truth))

@@ -6,16 +6,11 @@ Memory is the peak of the tensors alive at once. A card also needs room for kern
 import gc
 import sys
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from kinemask.backbones import Backbone
 from kinemask.backbones.base import diffusers
@@ -28,50 +23,11 @@ from kinemask.sampling import work_bytes
 from kinemask.streaming import bytes_of, visitors
 from kinemask.training.loop import Objective
 
+from .counting import flops, peak
 from .models import FAMILIES, GB, blank_controlnet, default_dtype, outlined, quietly, shape_of
 from .timing import show
 
 RUNTIME = Runtime("cpu")
-_ATTENTION = {  # the counter knows only the GPU's kernels
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda *shapes, **_: sdpa_flop_count(*shapes[:3]),
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
-        lambda *shapes, **_: sdpa_backward_flop_count(*shapes[:4])
-    ),
-}
-
-
-class Peak(TorchDispatchMode):
-    """Of the tensors that are made while it is on."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.most = 0
-        self._sizes: dict[StorageWeakRef, int] = {}
-
-    def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        given = {StorageWeakRef(storage) for storage in _storages((args, kwargs))}
-        made = {StorageWeakRef(storage): storage.nbytes() for storage in _storages(result)}
-        self._sizes = {key: size for key, size in self._sizes.items() if not key.expired()}
-        self._sizes |= {key: size for key, size in made.items() if key not in given}
-        self.most = max(self.most, sum(self._sizes.values()))
-        return result
-
-
-def _storages(tree: object) -> list[torch.UntypedStorage]:
-    return [leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def flops(work: Callable[[], object]) -> int:
-    with FlopCounterMode(display=False, custom_mapping=_ATTENTION) as counter:
-        work()
-    return counter.get_total_flops()
-
-
-def peak(work: Callable[[], object]) -> int:
-    with Peak() as counter:
-        work()
-    return counter.most
 
 
 @dataclass(eq=False)

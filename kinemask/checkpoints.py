@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -52,12 +53,15 @@ def _damaged(path: Path, error: Exception) -> KineMaskError:
 
 def load_strictly(module: torch.nn.Module, tensors: Tensors, name: str, dtype: torch.dtype | None = None) -> None:
     """Fills a module, which may be on the meta device. A missing, spare or misshapen tensor is an error."""
-    wanted = module.state_dict()
+    check_shapes(tensors, {key: tensor.shape for key, tensor in module.state_dict().items()}, name)
+    module.load_state_dict({key: tensor.to(dtype=dtype) for key, tensor in tensors.items()}, assign=True)
+
+
+def check_shapes(tensors: Tensors, wanted: Mapping[str, tuple[int, ...]], name: str) -> None:
     if missing := sorted(wanted.keys() - tensors.keys()):
         raise KineMaskError(f"{name} lacks {len(missing)} of its tensors, such as {missing[0]}.")
     if spare := sorted(tensors.keys() - wanted.keys()):
         raise KineMaskError(f"{name} has {len(spare)} unknown tensors, such as {spare[0]!r:.100}.")
     for key, tensor in tensors.items():
-        if tensor.shape != wanted[key].shape:
-            raise KineMaskError(f"{name} has {key} of shape {list(tensor.shape)}, not {list(wanted[key].shape)}.")
-    module.load_state_dict({key: tensor.to(dtype=dtype) for key, tensor in tensors.items()}, assign=True)
+        if tensor.shape != wanted[key]:
+            raise KineMaskError(f"{name} has {key} of shape {list(tensor.shape)}, not {list(wanted[key])}.")

@@ -125,6 +125,13 @@ class Fit:
     def scale(self) -> float:
         return self.target[0] / (self.window[2] - self.window[0])
 
+    @property
+    def centred(self) -> bool:
+        """Whether this is the plain centre crop, which other tools make, to within 1% of the video."""
+        middle = np.divide(self.source, 2)
+        plain = Fit.keeping((*middle, *middle), self.source, self.target)
+        return bool(np.abs(np.subtract(self.window, plain.window)).max() * self.scale <= 0.01 * max(self.target))
+
     def to_target(self, point: Point) -> Point:
         return (point[0] - self.window[0]) * self.scale, (point[1] - self.window[1]) * self.scale
 

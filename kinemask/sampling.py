@@ -139,9 +139,7 @@ def generate(
     preview = Previewer(picture, conditioning) if backbone.previews else None
     with _models(backbone, conditioning, signal, settings.control_weight, runtime) as steering:
         model = partial(_predict, backbone, conditioning, steering, settings.guidance, times, runtime)
-        latents = _denoise(
-            model, solver, noise, hold and (hold, held), preview, settings.quality, backbone.dtype, runtime
-        )
+        latents = _denoise(model, solver, noise, hold, held, preview, settings.quality, backbone.dtype, runtime)
     frames = _decode(backbone, latents, settings, runtime).numpy()
     return Video(backbone.screen_video(frames, runtime), backbone.spec.fps)
 
@@ -160,9 +158,8 @@ def _announce(
     if controlnet and settings.control_weight:
         if not math.isclose(settings.control_weight, controlnet.control_weight):
             runtime.note(f"{controlnet.name} was trained at control weight {controlnet.control_weight:g}.")
-        if controlnet.clips and controlnet.clips != (*settings.size, settings.frames):
-            shape = "{}x{} with {} frames".format(*controlnet.clips)
-            runtime.note(f"{controlnet.name} was trained at {shape}. Set those to match its training.")
+        if note := controlnet.shape_note(settings.size, settings.frames):
+            runtime.note(note)
     elif not guided:
         cause = "The control weight is 0" if controlnet else "There is no ControlNet"
         runtime.note(f"{cause}, so the arrows do not steer this video.")
@@ -178,14 +175,14 @@ def _denoise(
     model: Model,
     solver: Solver,
     noise: Tensor,
-    guided: tuple[Hold, range] | None,
+    hold: Hold | None,
+    held: range,
     preview: Previewer | None,
     quality: str,
     dtype: torch.dtype,
     runtime: Runtime,
 ) -> Tensor:
-    hold, held = guided or (None, range(0))
-    first = held.start
+    first = held.start if hold else 0
     latents = solver.noised(hold.clean, noise.float(), first).to(noise.dtype) if hold else noise
     steps = range(first, len(solver.timesteps))
     called = called_steps(steps, quality)

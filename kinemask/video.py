@@ -15,7 +15,7 @@ from .arrows import Size
 from .errors import KineMaskError
 from .files import replacing
 
-DRAFT_PIXELS = 1024 * 1024
+MEGAPIXEL = 1024 * 1024  # as ComfyUI counts it
 # Without the last, x264 gives other bytes for the same frames from one run to the next.
 X264 = {"crf": "17", "preset": "veryfast", "x264-params": "cpu-independent=1"}
 
@@ -84,11 +84,23 @@ def check_shape(size: Size, frames: int) -> None:
         )
 
 
-def draft_size(picture: Size, size: Size | None = None, frames: int = catalog.DRAFT_FRAMES) -> Size:
-    """The size asked for, checked, or else the picture's own up to a megapixel, with the even sides of H.264."""
+def draft_size(
+    picture: Size,
+    size: Size | None = None,
+    frames: int = catalog.DRAFT_FRAMES,
+    megapixels: float = 0,
+    multiple: int = 2,
+) -> Size:
+    """The size asked for, checked. Otherwise the picture's shape at this area, or its own size up to a megapixel."""
     if size is None:
-        scale = min(1.0, math.sqrt(DRAFT_PIXELS / math.prod(picture)), limits.VIDEO_SIDE / max(picture))
-        width, height = (max(16, int(side * scale) // 2 * 2) for side in picture)
+        scale = math.sqrt((megapixels or 1) * MEGAPIXEL / math.prod(picture))
+        scale = min(scale if megapixels else min(1.0, scale), limits.VIDEO_SIDE / max(picture))
+        step = math.lcm(2, multiple)  # H.264 needs even sides
+        whole = round if megapixels else math.floor  # a picture at its own size is trimmed, never enlarged
+        counts = (
+            min(max(math.ceil(16 / step), whole(side * scale / step)), limits.VIDEO_SIDE // step) for side in picture
+        )
+        width, height = (count * step for count in counts)
         size = width, height
     check_shape(size, frames)
     return size

@@ -5,9 +5,10 @@ registers even if a library is broken.
 """
 
 from . import host, models
-from .drafting import DenseVelocity, Draft, DraftMotion
+from .drafting import ControlVideo, DenseVelocity, Draft, DraftMotion
 from .editing import Arrows, EventPrompt, Select, Sweep, VelocityMask
 from .loaders import LoadBackbone, LoadBackboneFiles, LoadControlNet, LoadSAM2
+from .patching import ApplyControlNet, Guide
 from .previews import Previews
 from .rendering import Sampler
 from .routes import add_routes
@@ -26,6 +27,9 @@ _NODES = (
     Draft,
     DraftMotion,
     DenseVelocity,
+    Guide,
+    ApplyControlNet,
+    ControlVideo,
 )
 NODE_CLASS_MAPPINGS = {f"KineMask{node.__name__}": node for node in _NODES}
 NODE_DISPLAY_NAME_MAPPINGS = {name: f"KineMask {node.TITLE}" for name, node in NODE_CLASS_MAPPINGS.items()}

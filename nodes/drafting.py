@@ -1,6 +1,6 @@
 """The nodes that simulate a push, and hand its motion on."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +13,6 @@ from ..kinemask.tuning import RANGES, Tuning
 from . import host, wires
 from .rendering import video_outputs
 from .wires import Drawing
-
-if TYPE_CHECKING:
-    from ..kinemask.draft import Stage
 
 
 def _number(name: str, default: float, step: float, tooltip: str) -> tuple[str, dict[str, Any]]:
@@ -41,6 +38,8 @@ class Draft(wires.Node):
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         masses = "Factors on the objects' weights, as the preview numbers them. 1, 5 makes object 2 heavy."
+        area = "With width and height at 0: the picture's shape at this area. 0 keeps its size, up to a megapixel."
+        multiple = "With width and height at 0: both sides are multiples of this, as a video model needs them."
         return {
             "required": {
                 "arrows": wires.ARROWS_INPUT,
@@ -56,6 +55,8 @@ class Draft(wires.Node):
                 "bounce": _number("bounce", Tuning.bounce, 0.05, "At 0, objects that collide go on together."),
                 "masses": ("STRING", {"default": "", "tooltip": masses}),
                 "camera_angle": _number("camera_angle", 0.0, 5, "Degrees below the horizon, from 10. 0 guesses."),
+                "megapixels": ("FLOAT", {"default": 0.0, "min": 0.0, "max": 16.0, "step": 0.01, "tooltip": area}),
+                "multiple": ("INT", {"default": 2, "min": 2, "max": 128, "step": 2, "tooltip": multiple}),
             },
         }
 
@@ -67,19 +68,21 @@ class Draft(wires.Node):
         height: int,
         frames: int,
         masks: torch.Tensor | None = None,
+        megapixels: float = 0.0,
+        multiple: int = 2,
         **tuning: Any,
     ) -> dict[str, Any]:
         from ..kinemask import draft
         from ..kinemask.video import draft_size
 
         runtime, picture = host.HostRuntime(), arrows.picture
-        size, tuned = draft_size(picture.size, wires.to_size(width, height), frames), self.tuning(runtime, **tuning)
+        size = draft_size(picture.size, wires.to_size(width, height), frames, megapixels, multiple)
+        tuned = self.tuning(runtime, **tuning)
         given = _painted(masks, "The mask is empty, so SAM2 selects instead.", runtime)
         push = Push.of(picture, arrows.arrows, sam2.select(picture, arrows.arrows, runtime) if given is None else given)
         stage = draft.Stage(draft.simulate(push, sam2, tuned, runtime), size, frames, draft.FPS)
-        return video_outputs(
-            draft.render(stage, runtime), runtime, stage, wires.to_image(draft.preview(stage.simulation))
-        )
+        video, preview = draft.render(stage, runtime), wires.to_image(draft.preview(stage.simulation))
+        return video_outputs(video, runtime, wires.Drafted(stage, video), preview)
 
     @staticmethod
     def tuning(
@@ -111,16 +114,17 @@ class DraftMotion(wires.Node):
     def INPUT_TYPES(cls) -> dict[str, Any]:
         return {"required": {"draft": wires.DRAFT_INPUT}}
 
-    def run(self, draft: "Stage") -> tuple[Any, ...]:
+    def run(self, draft: wires.Drafted) -> tuple[Any, ...]:
         from ..kinemask.draft import exports
 
-        found, masks = exports.tracks(draft), torch.from_numpy(exports.moving_masks(draft)).float()
+        stage = draft.stage
+        found, masks = exports.tracks(stage), torch.from_numpy(exports.moving_masks(stage)).float()
         tracks = {
             "track_path": torch.from_numpy(found.paths).float(),
             "track_visibility": torch.from_numpy(found.visible),
         }
         strings = found.as_json(), found.as_json(exports.ATI_POINTS)
-        return wires.to_image(draft.picture), masks, tracks, *strings, *draft.size, draft.frames
+        return wires.to_image(stage.picture), masks, tracks, *strings, *stage.size, stage.frames
 
 
 class DenseVelocity(wires.Node):
@@ -133,10 +137,35 @@ class DenseVelocity(wires.Node):
     def INPUT_TYPES(cls) -> dict[str, Any]:
         return {"required": {"draft": wires.DRAFT_INPUT}}
 
-    def run(self, draft: "Stage") -> tuple[Any, torch.Tensor]:
+    def run(self, draft: wires.Drafted) -> tuple[Any, torch.Tensor]:
         from ..kinemask.draft import Stage, velocity_masks
 
         # The wire holds the simulation, not the control video: the Sampler alone knows the size and the frame count.
-        width, height = (max(16, side // 2 * 2) for side in shrunk_size(draft.size, 480))
-        video = velocity_masks(Stage(draft.simulation, (width, height), draft.frames, draft.fps))
-        return draft.simulation, torch.cat([wires.to_image(velocity.preview(frame)) for frame in video.swapaxes(0, 1)])
+        stage = draft.stage
+        width, height = (max(16, side // 2 * 2) for side in shrunk_size(stage.size, 480))
+        video = velocity_masks(Stage(stage.simulation, (width, height), stage.frames, stage.fps))
+        return stage.simulation, torch.cat([wires.to_image(velocity.preview(frame)) for frame in video.swapaxes(0, 1)])
+
+
+class ControlVideo(wires.Node):
+    TITLE = "Control Video"
+    DESCRIPTION = "A draft's motion as the control video of VACE, Fun-Control or an LTX IC-LoRA."
+    RETURN_TYPES = ("IMAGE", "MASK")
+    RETURN_NAMES = ("control_video", "control_masks")
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        kind = "vace: the draft with grey holes. depth: for any depth control. spots: Fun-Control. trails: LTX."
+        depth = "For the kind depth: the picture's depth map, white nearest. Without it, only the simulation is shown."
+        return {
+            "required": {"draft": wires.DRAFT_INPUT, "kind": (list(catalog.CONTROL_VIDEOS), {"tooltip": kind})},
+            "optional": {"depth": ("IMAGE", {"tooltip": depth})},
+        }
+
+    def run(
+        self, draft: wires.Drafted, kind: str, depth: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        from ..kinemask.draft import control_video
+
+        video, masks = control_video(draft.stage, kind, None if depth is None else wires.to_picture(depth), draft.video)
+        return torch.from_numpy(video.as_float()), torch.from_numpy(masks).float()

@@ -73,8 +73,8 @@ class Sweep(wires.Node):
 class VelocityMask(wires.Node):
     TITLE = "Velocity Mask"
     DESCRIPTION = "The paper's control signal: each pushed object's mask, filled with its velocity."
-    RETURN_TYPES = (wires.VELOCITY, "IMAGE")
-    RETURN_NAMES = ("velocity", "preview")
+    RETURN_TYPES = (wires.VELOCITY, "IMAGE", "IMAGE", "INT", "INT")
+    RETURN_NAMES = ("velocity", "preview", "start_image", "width", "height")
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
@@ -82,14 +82,17 @@ class VelocityMask(wires.Node):
             "MASK",
             {"tooltip": "One mask an arrow, at the picture's size, from KineMask Select or anywhere else."},
         )
-        return {"required": {"arrows": wires.ARROWS_INPUT, "masks": masks}}
+        size = wires.size_inputs("keeps the picture's shape, up to 1024 pixels. For Apply ControlNet, set the video's")
+        return {"required": {"arrows": wires.ARROWS_INPUT, "masks": masks}, "optional": size}
 
-    def run(self, arrows: Drawing, masks: torch.Tensor) -> dict[str, Any]:
+    def run(self, arrows: Drawing, masks: torch.Tensor, width: int = 0, height: int = 0) -> dict[str, Any]:
         # The wire holds the push, not the control video: the Sampler alone knows the size and the frame count.
         push = Push.of(arrows.picture, arrows.arrows, wires.to_masks(masks))
-        fit = push.fit_for(shrunk_size(push.picture.size, 1024))
+        size = wires.to_size(width, height)
+        fit = push.fit_for(size or shrunk_size(push.picture.size, 1024))
         preview = velocity.preview(velocity.encode(np.stack([fit.mask(mask) for mask in push.masks]), push.velocities))
-        return {"ui": {"images": [host.show(preview)]}, "result": (push, wires.to_image(preview))}
+        result = push, wires.to_image(preview), wires.to_image(fit.image(push.picture)), *fit.target
+        return {"ui": {"images": [host.show(preview)]}, "result": result}
 
 
 class EventPrompt(wires.Node):

@@ -121,7 +121,7 @@ class LoadControlNet(_Loader):
         return {
             "required": {
                 "model": (cls.SHELF.names(), {"tooltip": model}),
-                "signal": ([FROM_FILE, *catalog.SIGNALS], {"tooltip": signal}),
+                "signal": ([FROM_FILE, *catalog.HOST_SIGNALS], {"tooltip": signal}),
             }
         }
 

@@ -45,6 +45,7 @@ class Sampler(wires.Node):
                 "controlnet": (wires.CONTROLNET, {"tooltip": "Without one or a guide, the arrows do not steer."}),
                 "guide": (wires.DRAFT, {"lazy": True, "tooltip": guide}),
                 "quality": (list(catalog.QUALITIES), {"tooltip": quality}),
+                **wires.LEVEL_INPUTS,
             },
         }
 
@@ -65,14 +66,15 @@ class Sampler(wires.Node):
     def settings(width: int, height: int, frames: int, steps: int, guidance: float, **inputs: Any) -> "Settings":
         from ..kinemask.sampling import settings_for
 
-        size = wires.to_size(width, height)
+        size, levels = wires.to_size(width, height), {name: inputs.pop(name, -1) for name in wires.LEVEL_INPUTS}
+        inputs |= dict(zip(levels, wires.to_levels(**levels), strict=True))
         return settings_for(size=size, frames=frames or None, steps=steps or None, guidance=guidance or None, **inputs)
 
     def run(self, velocity: Any = None, guide: Any = None, prompt: str = "", **inputs: Any) -> dict[str, Any]:
         from ..kinemask.steering import Steering, generate_steered
 
         dense = None if isinstance(velocity, Push) else velocity
-        steering = Steering(None if dense else velocity, guide and guide.simulation, dense)
+        steering = Steering(None if dense else velocity, guide and guide.stage.simulation, dense)
         runtime, settings = host.HostRuntime(), self.settings(picture_size=steering.push.picture.size, **inputs)
         video = generate_steered(steering, prompt, inputs["backbone"], inputs.get("controlnet"), settings, runtime)
         return video_outputs(video, runtime)

@@ -2,8 +2,9 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,6 +14,11 @@ from ..kinemask import limits
 from ..kinemask.arrows import Arrow, Size, check_count
 from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import Mask, check_size
+
+if TYPE_CHECKING:
+    from ..kinemask.draft import Stage
+    from ..kinemask.guided import Guide
+    from ..kinemask.video import Video
 
 ARROWS = "KINEMASK_ARROWS"
 SAM2 = "KINEMASK_SAM2"
@@ -24,6 +30,15 @@ CONTROLNET = "KINEMASK_CONTROLNET"
 ARROWS_INPUT = (ARROWS, {"tooltip": "The picture with its arrows, from KineMask Arrows."})
 SAM2_INPUT = (SAM2, {"tooltip": "The model that finds objects, from KineMask Load SAM2."})
 DRAFT_INPUT = (DRAFT, {"tooltip": "The simulated motion, from KineMask Draft."})
+
+_LEVEL = {"default": -1.0, "min": -1.0, "max": 1.0, "step": 0.01, "round": 0.0001}
+LEVEL_INPUTS = {
+    name: ("FLOAT", _LEVEL | {"tooltip": f"{meaning} From 1 (noise) to 0. -1 follows the schedule."})
+    for name, meaning in {
+        "start_level": "The noise level at which sampling starts from the draft. Lower keeps more of its look.",
+        "release_level": "The level at which the objects are let go. Lower follows more closely; 0 holds to the end.",
+    }.items()
+}
 
 
 def whole(default: int, most: int, tooltip: str, step: int = 1) -> tuple[str, dict[str, Any]]:
@@ -50,6 +65,27 @@ class Drawing:
     def arrows(self) -> tuple[Arrow, ...]:
         check_count(self.drawn)
         return self.drawn
+
+
+@dataclass(frozen=True, eq=False)
+class Drafted:
+    """A DRAFT wire. It keeps the frames, so that no node draws them again."""
+
+    stage: "Stage"
+    video: "Video"
+
+    @cached_property
+    def guide(self) -> "Guide":
+        from ..kinemask.draft import moving_masks
+        from ..kinemask.guided import Guide
+
+        guide = Guide(self.video.as_bytes(), moving_masks(self.stage))
+        guide.check(self.stage.size, self.stage.frames)
+        return guide
+
+
+def to_levels(start_level: float = -1, release_level: float = -1) -> tuple[float | None, float | None]:
+    return None if start_level < 0 else start_level, None if release_level < 0 else release_level
 
 
 def to_picture(image: torch.Tensor) -> Image.Image:

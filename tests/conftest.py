@@ -14,6 +14,7 @@ from kinemask.sampling import settings_for
 from kinemask.selection import Segmenter
 
 from .support import host, tiny
+from .support.native import native_host
 from .support.servers import scripted_openai
 from .support.stand_ins import cosmos_guardrail
 from .support.stub_host import stub_host
@@ -97,6 +98,15 @@ def comfyui(tmp_path_factory, backbone_folder, controlnet_file):
         with host.real_host(base, "--extra-model-paths-config", base / "paths.yaml", **environment) as client:
             client.openai, client.models, client.backbone = openai, models, f"sub folder/{backbone_folder.name}"
             yield client
+
+
+@pytest.fixture(scope="session")
+def native(tmp_path_factory):
+    """A real host with tiny models of its own classes."""
+    if host.MISSING:
+        pytest.skip(host.WHY)
+    with native_host(tmp_path_factory.mktemp("native")) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

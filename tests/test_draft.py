@@ -11,7 +11,6 @@ from PIL import Image
 from kinemask import draft, examples
 from kinemask.arrows import Arrow
 from kinemask.draft import Stage, Tuning
-from kinemask.draft.exports import labels
 from kinemask.draft.holes import fill
 from kinemask.errors import KineMaskError
 from kinemask.push import Push
@@ -94,7 +93,7 @@ def test_nothing_moves_before_it_is_touched_and_nothing_passes_through():
 def test_a_tall_thing_topples_and_a_squat_one_does_not():
     stage = staged(CUBE, (150, 0), box(280, 140, 325, 380), frames=97)
     assert tilts(stage)[0] < 5 < 60 < tilts(stage)[1]
-    rows, columns = np.nonzero(labels(stage)[-1] == 2)
+    rows, columns = np.nonzero(stage.labels[-1] == 2)
     assert np.ptp(columns) > 1.5 * np.ptp(rows)
 
 
@@ -124,7 +123,7 @@ def test_a_wall_stops_it():
 
 
 def test_it_grows_as_it_comes_nearer():
-    areas = (labels(staged(box(320, 200, 400, 270), (0, 70))) == 1).sum(axis=(1, 2))
+    areas = (staged(box(320, 200, 400, 270), (0, 70)).labels == 1).sum(axis=(1, 2))
     assert areas[-1] > 1.3 * areas[0]
 
 
@@ -163,7 +162,7 @@ def test_every_size_shows_the_same_motion():
     stage = staged(CUBE, (150, 0), box(240, 300, 320, 380))
     small = Stage(stage.simulation, (360, 240), 25, 8)
     for number in (1, 2):
-        assert 2 * centre(labels(small)[6] == number) == pytest.approx(centre(labels(stage)[12] == number), abs=2)
+        assert 2 * centre(small.labels[6] == number) == pytest.approx(centre(stage.labels[12] == number), abs=2)
 
 
 def test_masks_and_tracks_follow_the_frames():
@@ -184,7 +183,7 @@ def test_masks_and_tracks_follow_the_frames():
 
 def test_dense_velocity_masks_start_as_the_arrow_fade_and_leave_out_what_is_struck():
     stage = staged(CUBE, (150, 0), box(240, 300, 320, 380))
-    dense, seen = draft.velocity_masks(stage), labels(stage)
+    dense, seen = draft.velocity_masks(stage), stage.labels
     np.testing.assert_array_equal(dense[:, 0], velocity_mask(stage.push, 1)[:, 0])
     speeds = dense[1].max(axis=(1, 2))
     assert 0.9 * speeds[0] < speeds[1] < speeds[0]

@@ -247,7 +247,7 @@ def test_a_prediction_shows_as_text_and_can_be_kept(canvas):
 
 @pytest.mark.parametrize("name", WORKFLOWS)
 def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, name):
-    twin = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    twin = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_bytes())
     known = canvas.page.evaluate("() => Object.keys(LiteGraph.registered_node_types)")
     if missing := {node["class_type"] for node in twin.values() if "KineMask" not in node["class_type"]} - set(known):
         pytest.skip(f"this server lacks core's {min(missing)}")
@@ -259,7 +259,7 @@ def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, nam
     assert len(canvas.masks()) == len(canvas.arrows()) > 0
 
 
-@pytest.mark.parametrize("name", ["sweep", "kinemask"])
+@pytest.mark.parametrize("name", ["sweep", "kinemask", "guided", "backbone_swap"])
 def test_a_workflow_saved_by_an_earlier_release_keeps_its_values_and_wires(canvas, name):
     canvas.open(f"../tests/stored/workflows/{name}")
     sent = canvas.prompt()

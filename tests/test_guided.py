@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kinemask.backbones import as_pixels, open_backbone
 from kinemask.errors import KineMaskError
 from kinemask.guided import Choice, Guide, Hold, Levels, causal_groups, grouped_masks, guided_steps
-from kinemask.sampling import generate, settings_for
+from kinemask.sampling import generate
 
 from .support import worlds
 from .support.flow_nano import flow_nano

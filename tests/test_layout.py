@@ -28,7 +28,7 @@ LAYERS = [
 ]
 RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
 SOURCES = sorted(path.relative_to(ROOT) for folder in ("kinemask", "nodes") for path in (ROOT / folder).rglob("*.py"))
-HOST = {"comfy", "comfy_api", "folder_paths", "server"}
+HOST = {"comfy", "comfy_api", "comfy_execution", "folder_paths", "server"}
 RESEARCH = {"config", "dataset", "training", "evaluation"}  # they need the train extra
 
 
@@ -55,8 +55,8 @@ def test_imports_point_one_way():
     assert not wrong
 
 
-def test_one_file_imports_comfyui():
-    assert [path.as_posix() for path in SOURCES if HOST & {name[0] for name in imports(path)}] == ["nodes/host.py"]
+def test_one_folder_imports_comfyui():
+    assert {path.parent.as_posix() for path in SOURCES if HOST & {name[0] for name in imports(path)}} == {"nodes/host"}
 
 
 def test_nothing_that_a_node_can_reach_needs_the_train_extra():

@@ -29,7 +29,7 @@ print(*(name for name, node in pack.NODE_CLASS_MAPPINGS.items() if node.INPUT_TY
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     public = "Arrows LoadSAM2 Select Sweep VelocityMask EventPrompt LoadBackbone LoadBackboneFiles "
-    public += "LoadControlNet Sampler Draft DraftMotion DenseVelocity"
+    public += "LoadControlNet Sampler Draft DraftMotion DenseVelocity Guide ApplyControlNet ControlVideo"
     assert result.stdout.split() == [f"KineMask{name}" for name in public.split()]
 
 
@@ -44,9 +44,11 @@ def test_every_input_has_a_tooltip_and_a_line_in_the_nodes_help(name):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "workflows").glob("*.json")), ids=lambda path: path.stem)
 def test_a_workflow_is_short_and_has_a_note_and_a_thumbnail(path):
-    types = [node["type"] for node in json.loads(path.read_text())["nodes"]]
+    graph = json.loads(path.read_bytes())
+    folded = [subgraph["id"] for subgraph in graph.get("definitions", {}).get("subgraphs", [])]
+    types = [node["type"] for node in graph["nodes"] if node["type"] not in folded]
     assert types.count("MarkdownNote") == 1
-    if not path.stem.startswith("wan_"):  # those run core's own video models
+    if path.stem not in ("wan_move", "wan_ati"):  # those show core's own nodes
         assert len(types) - 1 <= 10
         assert set(types) <= {*NODES, "LoadImage", "PreviewImage", "SaveVideo", "MarkdownNote"}
     assert path.with_suffix(".jpg").is_file()
@@ -80,3 +82,19 @@ def test_a_name_that_leaves_its_folder_is_refused(name):
 def test_no_folder_hides_the_templates():
     """The host serves a pack's templates from the first of these that it finds, and `workflows` comes last."""
     assert not [name for name in ("example_workflows", "example", "examples", "workflow") if (ROOT / name).exists()]
+
+
+@pytest.mark.parametrize("name", ["wan_14b", "wan_5b", "ltx2", "vace", "goal_force"])
+def test_each_file_that_a_native_template_loads_has_its_download_link(name):
+    [inner] = json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())["definitions"]["subgraphs"]
+    named = [
+        (value, node)
+        for node in inner["nodes"]
+        for value in node.get("widgets_values", [])
+        if str(value).endswith(".safetensors")
+    ]
+    assert len(named) >= 3
+    for file, node in named:
+        [url] = (model["url"] for model in node["properties"]["models"] if model["name"] == file)
+        assert url.startswith("https://huggingface.co/")
+        assert url.endswith(f"/{file}")

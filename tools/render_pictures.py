@@ -27,8 +27,11 @@ STRIP = (0, 95, 720, 335)  # where the objects are
 CAPTIONS = {
     "kinemask": "Typed prompt",
     "kinemask_gpt": "GPT predicts",
-    "guided": "Guided",
-    "backbone_swap": "Any backbone",
+    "wan_14b": "Wan2.2 14B",
+    "wan_5b": "Wan2.2 5B",
+    "ltx2": "LTX-2.3",
+    "vace": "VACE",
+    "goal_force": "Goal Force",
     "dense": "Dense mask",
     "force_prompting": "Force Prompting",
     "wan_move": "Wan-Move",
@@ -68,7 +71,7 @@ def outcome(arrows: tuple[Arrow, ...]) -> Image.Image:
 
 def thumbnail(name: str) -> Image.Image:
     """The push above what it gives. A large model's path shows a velocity mask, having no video to show."""
-    graph = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    graph = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_bytes())
     arrows = parse_arrows(graph["2"]["inputs"]["arrows"])
     rows = [with_arrows(PICTURE, arrows)]
     if name in CAPTIONS:

@@ -8,15 +8,16 @@ import torch
 from safetensors.torch import save_file
 
 from .. import catalog, limits
+from ..arrows import Size
 from ..backbones import FAMILIES, Backbone
 from ..backbones.folder import cast
-from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
+from ..checkpoints import BUILDING, Tensors, check_shapes, load_strictly, read_checkpoint
 from ..errors import KineMaskError, first_line, required
 from ..files import replacing
 from ..kernels import Kernels
 from ..runtime import Weights
-from . import public
-from .network import ControlNet, Layout, width_of
+from . import goal_force, public
+from .network import ControlEncoder, ControlNet, Layout, width_of
 
 VERSION = 1
 METADATA_KEY = "kinemask"
@@ -37,9 +38,15 @@ class Checkpoint:
     stage: int | None = None
     scheduler: str | None = None  # the one that its authors sample with, if it is not the backbone's own
     clips: tuple[int, ...] | None = None  # the width, height and frame count that it was trained on
+    lowest_level: float = 0.0  # the noise level below which it was not trained
     _loaded: dict[tuple[torch.dtype, bool], Weights[ControlNet]] = field(default_factory=dict, repr=False)
 
     def check(self, backbone: Backbone) -> None:
+        if self.encoding == goal_force.SIGNAL:
+            raise KineMaskError(
+                f"{self.name} is Goal Force's ControlNet, for {self.backbone}. In ComfyUI, put it on that model with "
+                "KineMask Apply ControlNet, as the goal_force template does."
+            )
         trunk, config = self.layout.trunk, backbone.config
         differences = [
             ("family", self.layout.family, backbone.anatomy.family),
@@ -60,6 +67,25 @@ class Checkpoint:
                     f"The ControlNet {self.name} was made for {self.backbone} ({what} {ours}) and does not fit "
                     f"{backbone.folder.name} ({what} {theirs})."
                 )
+
+    def shape_note(self, size: Size, frames: int) -> str | None:
+        if self.clips and self.clips != (*size, frames):
+            return "{} was trained at {}x{} with {} frames. Set those to match its training.".format(
+                self.name, *self.clips
+            )
+        return None
+
+    def encoder(self) -> ControlEncoder:
+        """The control encoder alone, in float32 on the CPU."""
+        tensors = {
+            key.removeprefix("encoder."): each for key, each in self.tensors.items() if key.startswith("encoder.")
+        }
+        with BUILDING, torch.device("meta"):
+            encoder = ControlEncoder(
+                self.layout.encoder_channels, self.layout.width, tensors["patches.weight"].shape[-1]
+            )
+        load_strictly(encoder, tensors, self.name, torch.float32)
+        return encoder.requires_grad_(False)
 
     def weights(self, dtype: torch.dtype, float8: bool = False) -> Weights[ControlNet]:
         """Read afresh for another precision: casting the last one would keep its rounding."""
@@ -98,6 +124,8 @@ def open_controlnet(path: Path | str, signal: str | None = None) -> Checkpoint:
     try:
         if METADATA_KEY in metadata:
             checkpoint = _ours(path.name, tensors, metadata[METADATA_KEY], signal)
+        elif goal_force.recognises(tensors):
+            checkpoint = _goal_force(path.name, tensors, signal)
         else:
             checkpoint = _public(path.name, tensors, signal)
         _check_contents(checkpoint)
@@ -122,6 +150,9 @@ def _check_contents(checkpoint: Checkpoint) -> None:
         raise ValueError("it holds tensors that are not floating-point")
     if not 0 <= checkpoint.control_weight <= limits.CONTROL_WEIGHT:
         raise ValueError(f"its control weight is not from 0 to {limits.CONTROL_WEIGHT}")
+    if layout.family == goal_force.FAMILY:
+        check_shapes(checkpoint.tensors, goal_force.shapes(layout), checkpoint.name)
+        return
     with torch.device("meta"):
         network = ControlNet(layout)
         load_strictly(network, checkpoint.tensors, checkpoint.name)
@@ -151,8 +182,10 @@ def _ours(name: str, tensors: Tensors, text: str, signal: str | None) -> Checkpo
 
 def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
     if public.MARKER not in tensors:
-        raise KineMaskError(f"{name} is not a ControlNet in KineMask's, TheDenk's or Force Prompting's layout.")
-    if signal not in catalog.SIGNALS:
+        raise KineMaskError(
+            f"{name} is not a ControlNet in KineMask's, TheDenk's, Force Prompting's or Goal Force's layout."
+        )
+    if signal not in catalog.HOST_SIGNALS:
         raise KineMaskError(
             f"{name} does not say what it was trained on. Set the signal: {' or '.join(catalog.SIGNALS)}."
         )
@@ -163,6 +196,25 @@ def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
         )
     layout, converted = public.convert(tensors)
     return Checkpoint(name, layout, converted, signal, origin.control_weight, "CogVideoX", scheduler=origin.scheduler)
+
+
+def _goal_force(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
+    if signal != goal_force.SIGNAL:  # its authors also publish a ControlNet for edges, in the same layout
+        raise KineMaskError(
+            f"{name} has Goal Force's layout. If it is their force checkpoint, open it with ComfyUI's KineMask Load "
+            f"ControlNet and set the signal to {goal_force.SIGNAL}."
+        )
+    layout, converted = goal_force.convert(tensors)
+    return Checkpoint(
+        name,
+        layout,
+        converted,
+        signal,
+        1.0,
+        goal_force.BACKBONE,
+        clips=goal_force.CLIPS,
+        lowest_level=goal_force.LOWEST_LEVEL,
+    )
 
 
 def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype, float8: bool) -> ControlNet:

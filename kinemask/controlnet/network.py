@@ -52,10 +52,14 @@ class ControlEncoder(nn.Module):
 
     def forward(self, control: Tensor) -> Tensor:
         """(B, 3, T, H, W) to (B, tokens, width)."""
+        return _each_frame(self.patches, self.features(control)).permute(0, 1, 3, 4, 2).flatten(1, 3)
+
+    def features(self, control: Tensor) -> Tensor:
+        """(B, 3, T, H, W) to (B, latent frames, channels, H / 8, W / 8)."""
         frames = nn.functional.pixel_unshuffle(control.transpose(1, 2), UNSHUFFLE)
         for stage in self.stages:
             frames = _halve_time(_each_frame(stage, frames))
-        return _each_frame(self.patches, frames).permute(0, 1, 3, 4, 2).flatten(1, 3)
+        return frames
 
 
 def _each_frame(layer: nn.Module, frames: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from ..selection import Segmenter
 from ..tuning import Tuning
 from ..video import Video, draft_size
 from .compositing import composite
+from .controls import control_video
 from .exports import Tracks, moving_masks, tracks, velocity_masks
 from .preview import preview
 from .simulation import Simulation, simulate
@@ -20,6 +21,7 @@ __all__ = [
     "Stage",
     "Tracks",
     "Tuning",
+    "control_video",
     "draft",
     "guide",
     "moving_masks",

@@ -6,48 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from .. import physics, velocity
 from ..physics import Array
 from ..picture import Mask
 from .bodies import HIGHEST_THROW
-from .cutouts import Layer
 from .poses import moved
 from .staging import Stage
-from .things import Thing, crop, grown
+from .things import grown
 
 POINTS = 6  # tracks on each object that moves
 ANCHORS = 8  # tracks on the backdrop, which tell a model to keep the camera still
 ATI_POINTS = 121  # in a track, whatever the video's length
 
 
-def labels(stage: Stage) -> NDArray[np.uint8]:
-    """(T, H, W): n + 1 where object n is seen, and 0 elsewhere."""
-    outlines = {thing: _outline(thing) for thing in (*stage.things.values(), *stage.scenery)}
-    video = np.empty((stage.frames, *stage.size[::-1]), np.uint8)
-    for frame in range(stage.frames):
-        if frame and not stage.changed(frame):
-            video[frame] = video[frame - 1]
-            continue
-        canvas = Image.new("L", stage.size)
-        for item in stage.far_to_near(frame):
-            if isinstance(item, Thing):
-                canvas.paste(0, outlines[item].corner, outlines[item].image)
-            elif layer := outlines[stage.things[item]].warped(stage.maps[frame, item], stage.size):
-                canvas.paste(item + 1, layer.corner, Image.fromarray(np.asarray(layer.image) > 127))
-        video[frame] = np.asarray(canvas)
-    return video
-
-
-def _outline(thing: Thing) -> Layer:
-    box = thing.around(2)
-    return Layer(Image.fromarray(crop(thing.mask, box)).convert("L"), box[:2])
-
-
 def moving_masks(stage: Stage) -> Mask:
     """(T, H, W): every object that moves at some time, struck ones included."""
-    return np.concatenate([[False], stage.poses.started[-1]])[labels(stage)]
+    return np.concatenate([[False], stage.poses.started[-1]])[stage.labels]
 
 
 def velocity_masks(stage: Stage) -> velocity.Field:
@@ -58,7 +33,7 @@ def velocity_masks(stage: Stage) -> velocity.Field:
     drawn, simulated = (np.linalg.norm(each[:, 1:], axis=1, keepdims=True) for each in (push.velocities, arrows[0]))
     arrows[..., 1:] *= drawn / np.maximum(simulated, 1e-9)
     video, numbers = velocity.velocity_mask(push, stage.frames), np.arange(1, count + 1)[:, None, None]
-    for frame, seen in enumerate(labels(stage)[1:], 1):
+    for frame, seen in enumerate(stage.labels[1:], 1):
         video[:, frame] = velocity.encode(seen == numbers, arrows[frame] * (np.abs(arrows[frame]) > 0.02))
     return video
 
@@ -67,6 +42,7 @@ def velocity_masks(stage: Stage) -> velocity.Field:
 class Tracks:
     paths: Array  # (T, K, 2), in the video's pixels
     visible: Mask  # (T, K)
+    owners: NDArray[np.int_]  # (K,): n + 1 on object n, whose middle comes first, and 0 on the backdrop
 
     def as_json(self, points: int | None = None) -> str:
         """The track string of ComfyUI's Wan nodes, with one point a frame or this many over the same time."""
@@ -78,7 +54,7 @@ class Tracks:
 
 def tracks(stage: Stage) -> Tracks:
     """Points on each object that moves, then points on the backdrop that nothing passes over."""
-    seen = labels(stage)
+    seen = stage.labels
     moving = [index for index in stage.things if stage.poses.started[-1, index]]
     paths, owners = [], []
     for index in moving:
@@ -89,7 +65,8 @@ def tracks(stage: Stage) -> Tracks:
     path = np.concatenate([*paths, np.broadcast_to(anchors, (stage.frames, *anchors.shape))], axis=1)
     inside = ((path >= 0) & (path < stage.size)).all(axis=2)
     columns, rows = np.moveaxis(path.clip(0, np.subtract(stage.size, 1)).astype(int), 2, 0)
-    return Tracks(path, inside & (seen[np.arange(stage.frames)[:, None], rows, columns] == owners + [0] * len(anchors)))
+    owned = np.array(owners + [0] * len(anchors), int)
+    return Tracks(path, inside & (seen[np.arange(stage.frames)[:, None], rows, columns] == owned), owned)
 
 
 def _spread_over(mask: Mask, count: int, margin: float) -> Array:

@@ -4,16 +4,18 @@ import math
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from ..arrows import Size
 from ..physics import Array
 from ..picture import Mask
 from ..video import check_shape
+from .cutouts import Layer
 from .poses import moved
 from .simulation import Simulation
 from .surface import covers
-from .things import Thing, grown
+from .things import Thing, crop, grown
 
 BENEFIT = 40  # pixels of doubt: furniture must be this much nearer to hide an object
 
@@ -29,7 +31,7 @@ class Stage:
         zoom = self.fit.scale * np.divide(self.fit.source, studied)
         self.zoom = float(zoom.max())
         self._from_study = np.column_stack([np.diag(zoom), self.fit.to_target((0, 0))])
-        to_study = np.linalg.inv(np.vstack([self._from_study, (0, 0, 1)]))
+        self._to_study = to_study = np.linalg.inv(np.vstack([self._from_study, (0, 0, 1)]))
         last_row = np.broadcast_to((0, 0, 1), (*self.poses.started.shape, 1, 3))
         self.maps: Array = self._from_study @ np.concatenate([self.poses.maps, last_row], axis=2) @ to_study
 
@@ -109,9 +111,31 @@ class Stage:
         table = [self.table] if fallen and self.table else []
         return [*fallen, *table, *(item for _, item in sorted(rest, key=lambda each: each[0]))]
 
+    @cached_property
+    def labels(self) -> NDArray[np.uint8]:
+        """(T, H, W): n + 1 where object n is seen, and 0 elsewhere."""
+        outlines = {thing: _outline(thing) for thing in (*self.things.values(), *self.scenery)}
+        video = np.empty((self.frames, *self.size[::-1]), np.uint8)
+        for frame in range(self.frames):
+            if frame and not self.changed(frame):
+                video[frame] = video[frame - 1]
+                continue
+            canvas = Image.new("L", self.size)
+            for item in self.far_to_near(frame):
+                if isinstance(item, Thing):
+                    canvas.paste(0, outlines[item].corner, outlines[item].image)
+                elif layer := outlines[self.things[item]].warped(self.maps[frame, item], self.size):
+                    canvas.paste(item + 1, layer.corner, Image.fromarray(np.asarray(layer.image) > 127))
+            video[frame] = np.asarray(canvas)
+        return video
+
     def project(self, points: Array) -> Array:
         """(K, 3) in the world to the video's pixels."""
         return moved(self._from_study, self.simulation.camera.project(points))
+
+    def to_study(self, pixels: Array) -> Array:
+        """(..., 2) in the video to the pixels of the picture that was studied."""
+        return np.asarray(pixels @ self._to_study[:2, :2].T + self._to_study[:2, 2])
 
     def footprint(self, index: int) -> Array:
         return moved(self._from_study, self.simulation.solids[index].footprint(self.simulation.camera))
@@ -120,3 +144,8 @@ class Stage:
         """Whether it differs from the frame before, blur included."""
         recent = slice(max(0, frame - 2), frame + 1)
         return bool(np.ptp(self.maps[recent], axis=0).any() or np.ptp(self.poses.rotations[recent], axis=0).any())
+
+
+def _outline(thing: Thing) -> Layer:
+    box = thing.around(2)
+    return Layer(Image.fromarray(crop(thing.mask, box)).convert("L"), box[:2])

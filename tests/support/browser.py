@@ -46,7 +46,7 @@ class Canvas:
         page.on("pageerror", lambda error: "/extensions/" in (error.stack or "") and self.errors.append(error))
 
     def open(self, name="draft", arrows=None, picture=None):
-        graph = json.loads((ROOT / "workflows" / f"{name}.json").read_text())
+        graph = json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
         nodes = {node["id"]: node for node in graph["nodes"]}
         if arrows is not None:
             nodes[ARROWS_NODE]["widgets_values"] = [json.dumps({"version": 1, "arrows": arrows})]

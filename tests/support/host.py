@@ -22,11 +22,13 @@ MISSING = not ((COMFYUI / "main.py").is_file() and PYTHON.is_file())
 WHY = "NO REAL COMFYUI, so this was NOT tested. Set COMFYUI_PATH and COMFYUI_PYTHON."
 DUMMY_KEY = "sk-dummy-0123456789abcdef"
 PACK_FOLDER = "Any-name.v2"
+RETIRED = ("guided", "backbone_swap")  # templates that users may have saved
 
 
 def workflow(name, **changes):
     """A bundled workflow in API form. `Sampler={"steps": 2}` changes the inputs of the node of that class."""
-    graph = json.loads((ROOT / "workflows" / "api" / f"{name}.json").read_text())
+    retired = ROOT / "tests" / "stored" / "workflows" / f"{name}_api.json"
+    graph = json.loads((retired if name in RETIRED else ROOT / "workflows" / "api" / f"{name}.json").read_bytes())
     for short, inputs in changes.items():
         graph[node_id(graph, short)]["inputs"].update(inputs)
     return graph

@@ -1,4 +1,4 @@
-"""All that the pack asks of ComfyUI. No other module imports it."""
+"""All that the pack asks of ComfyUI. Nothing outside this folder imports it."""
 
 import io
 import logging
@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from PIL import Image
 
-from ..kinemask import examples
-from ..kinemask.errors import KineMaskError, first_line
-from ..kinemask.files import replacing
-from ..kinemask.runtime import Preview, Runtime, Weights
-from . import wires
+from ...kinemask import examples
+from ...kinemask.errors import KineMaskError, first_line
+from ...kinemask.files import replacing
+from ...kinemask.runtime import Preview, Runtime, Weights
+from .. import wires
+from ..graph import Place
 
 
 def present() -> bool:
@@ -56,6 +57,18 @@ def web_server() -> tuple[Any, Any]:
     from server import PromptServer
 
     return PromptServer.instance.app, PromptServer.instance.routes
+
+
+def place() -> Place:
+    """The node that is running, in its graph."""
+    from comfy_execution.utils import get_executing_context
+
+    if (context := get_executing_context()) is None:
+        return Place({}, "")
+    from server import PromptServer
+
+    running, _ = PromptServer.instance.prompt_queue.get_current_queue_volatile()
+    return Place(next((job[2] for job in running if job[1] == context.prompt_id), {}), context.node_id)
 
 
 def picture_path(name: str) -> Path:

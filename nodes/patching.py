@@ -1,0 +1,146 @@
+"""The nodes that steer ComfyUI's own video models, under its own samplers."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..kinemask import limits
+from ..kinemask.errors import KineMaskError
+from ..kinemask.picture import Fit
+from ..kinemask.push import Push, check_mask_size
+from ..kinemask.sweeps import parse_numbers
+from . import host, wires
+
+MODEL_INPUTS = {
+    "model": ("MODEL", {"tooltip": "A video model from any loader, with or without LoRAs."}),
+    "vae": ("VAE", {"tooltip": "That model's VAE."}),
+    "latent": ("LATENT", {"tooltip": "The latent that the first sampler starts from. Only its shape is read."}),
+}
+WAN_5B_FPS = 24
+
+
+def _check_start_image(fit: Fit, source: str) -> None:
+    if not fit.centred and host.place().starts_from_the_uncropped_picture():
+        raise KineMaskError(
+            "The video is cropped off-centre to keep the pushed object whole, but the model's start image is the "
+            f"uncropped picture. Take it from the start_image of KineMask {source} instead."
+        )
+
+
+class Guide(wires.Node):
+    TITLE = "Guide"
+    DESCRIPTION = "Makes any of ComfyUI's video models follow a draft's motion, with no training."
+    RETURN_TYPES = ("MODEL",)
+    RETURN_NAMES = ("model",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        return {"required": MODEL_INPUTS | {"draft": wires.DRAFT_INPUT}, "optional": wires.LEVEL_INPUTS}
+
+    def run(self, model: Any, vae: Any, latent: dict[str, Any], draft: wires.Drafted, **levels: float) -> tuple[Any]:
+        from ..kinemask.guided import Choice
+        from .host.guide import guided
+
+        choice = Choice(*wires.to_levels(**levels))
+        _check_start_image(draft.stage.fit, "Draft Motion")
+        return (guided(model, vae, latent, draft.guide, choice),)
+
+
+class ApplyControlNet(wires.Node):
+    TITLE = "Apply ControlNet"
+    DESCRIPTION = "Steers ComfyUI's own Wan2.2 with a trained ControlNet: Goal Force on the 14B, or yours on the 5B."
+    RETURN_TYPES = ("MODEL",)
+    RETURN_NAMES = ("model",)
+
+    @classmethod
+    def INPUT_TYPES(cls) -> dict[str, Any]:
+        strength = {"default": 1.0, "min": 0.0, "max": float(limits.CONTROL_WEIGHT), "step": 0.05}
+        arrow = (
+            "Goal Force only. A push acts on the object. A goal says how it should move, and the model finds a cause."
+        )
+        masses = (
+            "Goal Force only. From 1 to 4: the arrow's object, then one for each mask of objects. Empty gives none."
+        )
+        return {
+            "required": MODEL_INPUTS
+            | {
+                "controlnet": (wires.CONTROLNET, {"tooltip": "From KineMask Load ControlNet."}),
+                "velocity": (wires.VELOCITY, {"tooltip": "The push, from KineMask Velocity Mask or Dense Velocity."}),
+            },
+            "optional": {
+                "strength": (
+                    "FLOAT",
+                    strength | {"tooltip": "1 is the weight that the file was trained at. 0 is off."},
+                ),
+                "precision": (["auto", "float8"], {"tooltip": "auto follows the model. float8 halves the weights."}),
+                "arrow": (["push", "goal"], {"tooltip": arrow}),
+                "masses": ("STRING", {"default": "", "tooltip": masses}),
+                "objects": ("MASK", {"tooltip": "Goal Force only. One mask for each other object that has a mass."}),
+            },
+        }
+
+    def run(
+        self,
+        model: Any,
+        vae: Any,
+        latent: dict[str, Any],
+        controlnet: Any,
+        velocity: Any,
+        strength: float = 1.0,
+        precision: str = "auto",
+        **signal: Any,
+    ) -> dict[str, Any]:
+        from .host import control, latents
+
+        runtime = host.HostRuntime()
+        if controlnet is None:
+            raise KineMaskError("Load ControlNet is set to none. Choose a file there, or bypass Apply ControlNet.")
+        control.check_fit(controlnet, model)
+        if not strength * controlnet.control_weight:
+            runtime.note("The strength is 0, so the arrows do not steer this video.")
+            return {"ui": {"kinemask_notes": runtime.notes}, "result": (model,)}
+        latents.check_vae(vae, model, latent)
+        (size, frames), token = latents.video_shape(latent, vae), 2 * vae.spacial_compression_encode()
+        if any(side % token for side in size) or frames < 2:
+            raise KineMaskError(
+                f"This ControlNet needs a video with sides that are multiples of {token}, not {frames} frame(s) of "
+                f"{size[0]}x{size[1]}."
+            )
+        if note := controlnet.shape_note(size, frames):
+            runtime.note(note)
+        encoded = control.encoded(controlnet, model, vae, self.video(controlnet, velocity, size, frames, **signal))
+        shape = torch.Size([vae.downscale_ratio[0](frames), 2 * size[1] // token, 2 * size[0] // token])
+        patched = control.controlled(model, controlnet, encoded, shape, strength, precision == "float8", runtime)
+        return {"ui": {"kinemask_notes": runtime.notes}, "result": (patched,)}
+
+    @staticmethod
+    def video(
+        controlnet: Any,
+        velocity: Any,
+        size: tuple[int, int],
+        frames: int,
+        arrow: str = "push",
+        masses: str = "",
+        objects: torch.Tensor | None = None,
+    ) -> Any:
+        from ..kinemask import draft, steering
+        from ..kinemask.controlnet import goal_force, signals
+        from ..kinemask.video import check_shape
+
+        check_shape(size, frames)
+        push = velocity if isinstance(velocity, Push) else velocity.push
+        fit = push.fit_for(size)
+        _check_start_image(fit, "Velocity Mask" if velocity is push else "Draft Motion")
+        if controlnet.encoding != goal_force.SIGNAL and (arrow != "push" or masses.strip() or objects is not None):
+            raise KineMaskError(f"Goals and masses are for Goal Force, and {controlnet.name} reads neither.")
+        if velocity is not push:
+            steering.check_dense(controlnet)
+            return draft.velocity_masks(draft.Stage(velocity, size, frames, WAN_5B_FPS))
+        if controlnet.encoding != goal_force.SIGNAL:
+            return signals.DRAWERS[controlnet.encoding](push.fitted(fit), frames)
+        others = []
+        if objects is not None and (masks := wires.to_masks(objects)).any():
+            check_mask_size(masks, push.picture.size, "objects' mask")
+            others = [np.array(fit.to_target(np.argwhere(mask).mean(axis=0)[::-1])) for mask in masks if mask.any()]
+        return signals.goal_force(push.fitted(fit), frames, arrow == "goal", parse_numbers(masses, "masses"), others)

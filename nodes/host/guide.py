@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from comfy import utils
 from comfy.patcher_extension import WrappersMP
@@ -81,4 +82,5 @@ def _encode(vae: Any, guide: Guide, size: Size) -> Hold:
         masks = (utils.common_upscale(torch.from_numpy(masks)[:, None].float(), *size, "area", "center") > 0)[
             :, 0
         ].numpy()
-    return Hold.of(vae.encode(frames / 255), masks)
+    pixels = np.divide(frames.numpy(), 255, dtype=np.float32)  # twice as fast as torch, which copies first
+    return Hold.of(vae.encode(torch.from_numpy(pixels)), masks)

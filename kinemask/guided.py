@@ -64,10 +64,6 @@ class Guide:
     frames: NDArray[np.uint8]  # (T, H, W, 3)
     masks: Mask  # (T, H, W): every object that moves, struck ones included
 
-    @property
-    def size(self) -> Size:
-        return self.frames.shape[2], self.frames.shape[1]
-
     def check(self, size: Size, frames: int) -> None:
         shape = frames, size[1], size[0]
         for name, array, wanted, dtype in (

@@ -190,10 +190,11 @@ def _denoise(
     runtime.report("Sampling", 0, len(called))
     for index in steps:
         prediction = model(latents, index)
+        if hold and index <= held.stop:
+            # Estimates jump as the guide comes and goes. A corrector would redo the last held step without it.
+            solver.forget()
         if hold and index in held:
             prediction = solver.prediction(hold(solver.estimate(prediction, index, latents)), index, latents)
-        elif hold and index == held.stop:
-            solver.forget()  # or a corrector would redo the last held step with the model's own estimate
         latents, clean = solver.step(prediction, index, latents)
         if index in (first, steps[-1]):  # looking waits for the device, and a NaN in between stays to the end
             _check_finite(latents, "Step 1" if index == first else "Sampling", dtype)

@@ -82,7 +82,9 @@ class Draft(wires.Node):
         push = Push.of(picture, arrows.arrows, sam2.select(picture, arrows.arrows, runtime) if given is None else given)
         stage = draft.Stage(draft.simulate(push, sam2, tuned, runtime), size, frames, draft.FPS)
         video, preview = draft.render(stage, runtime), wires.to_image(draft.preview(stage.simulation))
-        return video_outputs(video, runtime, wires.Drafted(stage, video), preview)
+        outputs = video_outputs(video, runtime)
+        outputs["result"] += wires.Drafted(stage, outputs["result"][0]), preview
+        return outputs
 
     @staticmethod
     def tuning(
@@ -118,7 +120,7 @@ class DraftMotion(wires.Node):
         from ..kinemask.draft import exports
 
         stage = draft.stage
-        found, masks = exports.tracks(stage), torch.from_numpy(exports.moving_masks(stage)).float()
+        found, masks = exports.tracks(stage), torch.from_numpy(draft.masks).float()
         tracks = {
             "track_path": torch.from_numpy(found.paths).float(),
             "track_visibility": torch.from_numpy(found.visible),
@@ -167,5 +169,7 @@ class ControlVideo(wires.Node):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         from ..kinemask.draft import control_video
 
-        video, masks = control_video(draft.stage, kind, None if depth is None else wires.to_picture(depth), draft.video)
+        video, masks = control_video(
+            draft.stage, kind, None if depth is None else wires.to_picture(depth), draft.frames.numpy()
+        )
         return torch.from_numpy(video.as_float()), torch.from_numpy(masks).float()

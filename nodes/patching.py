@@ -44,7 +44,7 @@ class Guide(wires.Node):
 
         choice = Choice(*wires.to_levels(**levels))
         _check_start_image(draft.stage.fit, "Draft Motion")
-        return (guided(model, vae, latent, draft.guide, choice),)
+        return (guided(model, vae, latent, draft, choice),)
 
 
 class ApplyControlNet(wires.Node):

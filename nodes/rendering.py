@@ -80,6 +80,6 @@ class Sampler(wires.Node):
         return video_outputs(video, runtime)
 
 
-def video_outputs(video: "Video", runtime: host.HostRuntime, *others: Any) -> dict[str, Any]:
-    result = torch.from_numpy(video.as_float()), host.video(video.mp4()), *others
+def video_outputs(video: "Video", runtime: host.HostRuntime) -> dict[str, Any]:
+    result = torch.from_numpy(video.as_float()), host.video(video.mp4())
     return {"ui": {"kinemask_notes": runtime.notes}, "result": result}

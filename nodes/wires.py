@@ -17,8 +17,6 @@ from ..kinemask.picture import Mask, check_size
 
 if TYPE_CHECKING:
     from ..kinemask.draft import Stage
-    from ..kinemask.guided import Guide
-    from ..kinemask.video import Video
 
 ARROWS = "KINEMASK_ARROWS"
 SAM2 = "KINEMASK_SAM2"
@@ -69,19 +67,16 @@ class Drawing:
 
 @dataclass(frozen=True, eq=False)
 class Drafted:
-    """A DRAFT wire. It keeps the frames, so that no node draws them again."""
+    """A DRAFT wire."""
 
     stage: "Stage"
-    video: "Video"
+    frames: torch.Tensor  # Draft's own IMAGE output, so that no node draws or converts the frames again
 
     @cached_property
-    def guide(self) -> "Guide":
+    def masks(self) -> Mask:
         from ..kinemask.draft import moving_masks
-        from ..kinemask.guided import Guide
 
-        guide = Guide(self.video.as_bytes(), moving_masks(self.stage))
-        guide.check(self.stage.size, self.stage.frames)
-        return guide
+        return moving_masks(self.stage)
 
 
 def to_levels(start_level: float = -1, release_level: float = -1) -> tuple[float | None, float | None]:

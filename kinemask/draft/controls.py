@@ -31,17 +31,17 @@ TRAIL_COLOURS = np.array([(255, 0, 0), (0, 255, 0), (0, 255, 255), (0, 0, 255)])
 
 
 def control_video(
-    stage: Stage, kind: str, depth: Image.Image | None = None, rendered: Video | None = None
+    stage: Stage, kind: str, depth: Image.Image | None = None, rendered: NDArray[np.float32] | None = None
 ) -> tuple[Video, Mask]:
     """The video, and VACE's (T, H, W) masks of what a model is to generate.
 
-    `depth` is the picture's depth map, white nearest. `rendered` saves drawing the draft again.
+    `depth` is the picture's depth map, white nearest. `rendered`, the draft's frames, saves drawing them again.
     """
     if kind not in catalog.CONTROL_VIDEOS:
         raise KineMaskError(f"A control video is one of {', '.join(catalog.CONTROL_VIDEOS)}, not {kind}.")
     if kind == "vace":
         masks = holes(stage)
-        frames = np.divide(rendered.as_bytes() if rendered else composite(stage, Runtime()), 255, dtype=np.float32)
+        frames = Video(composite(stage, Runtime()), stage.fps).as_float() if rendered is None else rendered.copy()
         frames[masks] = 0.5
         return Video(frames, stage.fps), masks
     if kind == "depth":

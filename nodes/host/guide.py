@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from comfy import utils
 from comfy.patcher_extension import WrappersMP
 
 from ...kinemask.arrows import Size
 from ...kinemask.errors import KineMaskError
-from ...kinemask.guided import Choice, Guide, Hold, grouped_masks
+from ...kinemask.guided import Choice, Hold, grouped_masks
+from ..wires import Drafted
 from . import latents
 from .hold import NODE, sample
 
@@ -22,16 +22,16 @@ NOT_VIDEO_GENERATORS = {
 }
 
 # Both experts share one encoding, which lives as long as the draft and the VAE do.
-_encoded: "WeakKeyDictionary[Guide, WeakKeyDictionary[Any, dict[Size, Hold]]]" = WeakKeyDictionary()
+_encoded: "WeakKeyDictionary[Drafted, WeakKeyDictionary[Any, dict[Size, Hold]]]" = WeakKeyDictionary()
 
 
-def guided(model: Any, vae: Any, latent: dict[str, Any], guide: Guide, choice: Choice) -> Any:
+def guided(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted, choice: Choice) -> Any:
     _check_model(model)
     latents.check_vae(vae, model, latent)
-    size = _checked_size(model, vae, latent, guide)
-    known = _encoded.setdefault(guide, WeakKeyDictionary()).setdefault(vae, {})
+    size = _checked_size(model, vae, latent, draft)
+    known = _encoded.setdefault(draft, WeakKeyDictionary()).setdefault(vae, {})
     if size not in known:
-        known[size] = _encode(vae, guide, size)
+        known[size] = _encode(vae, draft, size)
     patched = model.clone()
     patched.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, NODE, partial(sample, known[size], choice))
     return patched
@@ -55,32 +55,32 @@ def _check_model(model: Any) -> None:
         raise KineMaskError("This model already has a KineMask Guide, and a video can follow only one. Remove one.")
 
 
-def _checked_size(model: Any, vae: Any, latent: dict[str, Any], guide: Guide) -> Size:
+def _checked_size(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted) -> Size:
     """The size to encode at: the draft's, or half of it for a first pass, cut to whole latents as core cuts it."""
-    latents.check_frames(vae, len(guide.frames))
+    (width, height), count = draft.stage.size, len(draft.frames)
+    latents.check_frames(vae, count)
     side, (found, frames) = vae.spacial_compression_encode(), latents.video_shape(latent, vae)
-    sizes = [(guide.size[0] // by // side * side, guide.size[1] // by // side * side) for by in (1, 2)]
+    sizes = [(width // by // side * side, height // by // side * side) for by in (1, 2)]
     size = found[0] // side * side, found[1] // side * side
-    spare = vae.downscale_ratio[0](frames) - vae.downscale_ratio[0](len(guide.frames))
+    spare = vae.downscale_ratio[0](frames) - vae.downscale_ratio[0](count)
     # Only the conditioning says for sure what spare frames are, so the sampler checks them again.
     reference = spare == 1 and "WAN21_Vace" in latents.classes_of(model.model)
     appended = spare > 0 and "noise_mask" in latent and latents.samples_of(latent, "noise_mask")[:, :, -1].min() < 1
     if size not in sizes or (spare and not reference and not appended):
         raise KineMaskError(
-            f"The latent is for {frames} frames of {found[0]}x{found[1]}, and the draft has {len(guide.frames)} frames "
-            f"of {guide.size[0]}x{guide.size[1]}. Take its width, height and length from KineMask Draft Motion."
+            f"The latent is for {frames} frames of {found[0]}x{found[1]}, and the draft has {count} frames "
+            f"of {width}x{height}. Take its width, height and length from KineMask Draft Motion."
         )
     return size
 
 
-def _encode(vae: Any, guide: Guide, size: Size) -> Hold:
+def _encode(vae: Any, draft: Drafted, size: Size) -> Hold:
     """In the VAE's own scale, which is not yet the model's."""
-    frames = torch.from_numpy(guide.frames)
-    masks = grouped_masks(guide.masks, latents.frame_groups(vae, len(frames)))
-    if size != guide.size:  # as core's nodes fit the start image
+    frames, masks = draft.frames, grouped_masks(draft.masks, latents.frame_groups(vae, len(draft.frames)))
+    if not masks.any():
+        raise KineMaskError("Nothing moves in the draft, so there is no motion to follow. Lengthen the arrow.")
+    if size != draft.stage.size:  # as core's nodes fit the start image
         frames = utils.common_upscale(frames.movedim(-1, 1), *size, "bilinear", "center").movedim(1, -1)
-        masks = (utils.common_upscale(torch.from_numpy(masks)[:, None].float(), *size, "area", "center") > 0)[
-            :, 0
-        ].numpy()
-    pixels = np.divide(frames.numpy(), 255, dtype=np.float32)  # twice as fast as torch, which copies first
-    return Hold.of(vae.encode(torch.from_numpy(pixels)), masks)
+        shares = utils.common_upscale(torch.from_numpy(masks)[:, None].float(), *size, "area", "center")
+        masks = shares[:, 0].numpy() > 0
+    return Hold.of(vae.encode(frames), masks)

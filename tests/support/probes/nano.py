@@ -95,9 +95,9 @@ def NanoStart(vae, image):
 def GivenDraft(file):
     """A guide from a file, in place of a simulated one."""
     with np.load(file) as arrays:
-        guide = library("guided").Guide(arrays["frames"], arrays["masks"])
-    stage = SimpleNamespace(fit=SimpleNamespace(centred=True))
-    return SimpleNamespace(guide=guide, stage=stage), torch.from_numpy(guide.frames[:1]) / 255
+        draft = type("Given", (), {"frames": torch.from_numpy(arrays["frames"]) / 255, "masks": arrays["masks"]})()
+    draft.stage = SimpleNamespace(fit=SimpleNamespace(centred=True), size=draft.masks.shape[:0:-1])
+    return draft, draft.frames[:1]
 
 
 NODES = NanoModel, NanoVAE, NanoStart, GivenDraft

@@ -22,13 +22,14 @@ from .picture import Mask
 class Levels(NamedTuple):
     start: float  # the paper's t_weak
     release: float  # the paper's t_strong
+    ceiling: float = 1.0  # a step that starts above this level is held, however far below the release it ends
 
 
 FLOW_LEVELS = Levels(0.9792, 0.9486)  # the authors' steps 3 and 7 of 50 on Wan 14B, at shift 3
 DIFFUSION_LEVELS = Levels(0.9594, 0.8954)  # the authors' steps 4 and 9 of 50 on CogVideoX
 # ComfyUI-Wan-TimeToMove's lightx2v example holds the first 3 of 6 steps, at shift 8. This release gives those steps,
-# and the first half of any 4, 6 or 8 steps at shift 5 or 8.
-DISTILLED_LEVELS = Levels(1.0, 0.86)
+# and the first half of any 4, 6 or 8 steps at shift 5 or 8. Its last held step starts at 0.94, above the ceiling.
+DISTILLED_LEVELS = Levels(1.0, 0.86, 0.92)
 DISTILLED_STEPS = 9  # distilled models take up to 8 steps, and the others 20 or more
 FINISHED = 0.01  # a run that ends above this level leaves the rest to another sampler
 
@@ -54,7 +55,11 @@ class Choice:
         """For a whole schedule of this many steps, on a flow model (Wan) or a diffusion model (CogVideoX)."""
         usual = DIFFUSION_LEVELS if not flow else DISTILLED_LEVELS if steps <= DISTILLED_STEPS else FLOW_LEVELS
         start = max(usual.start, self.release or 0) if self.start is None else self.start
-        return Levels(start, min(usual.release, start) if self.release is None else self.release)
+        return (
+            Levels(start, min(usual.release, start), usual.ceiling)
+            if self.release is None
+            else Levels(start, self.release)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +91,8 @@ def guided_steps(schedule: Tensor, levels: Levels, begins: bool = True) -> range
     of a split schedule agree without seeing each other. `begins` is false for a run that continues another.
     """
     middles = (schedule[:-1] + schedule[1:]) / 2
-    first, end = (int((middles > level).sum()) for level in levels)
+    first = int((middles > levels.start).sum())
+    end = int(((middles > levels.release) | (schedule[:-1] > levels.ceiling)).sum())
     if schedule[-1] < FINISHED:
         first = min(first, len(middles) - 1)
     # The first step that the model takes is always held, or a coarse schedule could miss the guide altogether.

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..kinemask import catalog, limits, velocity
+from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import Mask, shrunk_size
 from ..kinemask.push import Push
 from ..kinemask.sweeps import parse_numbers
@@ -169,6 +170,8 @@ class ControlVideo(wires.Node):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         from ..kinemask.draft import control_video
 
+        if depth is not None and len(depth) != 1:
+            raise KineMaskError(f"The depth input takes one map, of the picture, and this batch has {len(depth)}.")
         video, masks = control_video(
             draft.stage, kind, None if depth is None else wires.to_picture(depth), draft.frames.numpy()
         )

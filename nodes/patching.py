@@ -21,10 +21,10 @@ WAN_5B_FPS = 24
 
 
 def _check_start_image(fit: Fit, source: str) -> None:
-    if not fit.centred and host.place().starts_from_the_uncropped_picture():
+    if not fit.centred and host.place().starts_from_another_crop(fit.target):
         raise KineMaskError(
-            "The video is cropped off-centre to keep the pushed object whole, but the model's start image is the "
-            f"uncropped picture. Take it from the start_image of KineMask {source} instead."
+            "The video is cropped off-centre to keep the pushed object whole, and the model's start image is not. "
+            f"Take it from the start_image of KineMask {source}."
         )
 
 
@@ -36,9 +36,17 @@ class Guide(wires.Node):
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
-        return {"required": MODEL_INPUTS | {"draft": wires.DRAFT_INPUT}, "optional": wires.LEVEL_INPUTS}
+        required = MODEL_INPUTS | {"draft": wires.DRAFT_INPUT}
+        return {"required": required, "optional": wires.LEVEL_INPUTS, "hidden": {"node": "UNIQUE_ID"}}
 
-    def run(self, model: Any, vae: Any, latent: dict[str, Any], draft: wires.Drafted, **levels: float) -> tuple[Any]:
+    @classmethod
+    def IS_CHANGED(cls, node: str | None = None, **_: Any) -> str:
+        """The first expert's sampler checks the second's Guide, so it must run again when that one changes."""
+        return host.place(node).later_guides()
+
+    def run(
+        self, model: Any, vae: Any, latent: dict[str, Any], draft: wires.Drafted, node: str = "", **levels: float
+    ) -> tuple[Any]:
         from ..kinemask.guided import Choice
         from .host.guide import guided
 
@@ -105,7 +113,7 @@ class ApplyControlNet(wires.Node):
         if any(side % token for side in size) or frames < 2:
             raise KineMaskError(
                 f"This ControlNet needs a video with sides that are multiples of {token}, not {frames} frame(s) of "
-                f"{size[0]}x{size[1]}."
+                f"{size[0]}x{size[1]}. Set such a size where the latent gets it: in the template, on Velocity Mask."
             )
         if note := controlnet.shape_note(size, frames):
             runtime.note(note)
@@ -131,7 +139,9 @@ class ApplyControlNet(wires.Node):
         check_shape(size, frames)
         push = velocity if isinstance(velocity, Push) else velocity.push
         fit = push.fit_for(size)
-        _check_start_image(fit, "Velocity Mask" if velocity is push else "Draft Motion")
+        _check_start_image(
+            fit, f"Velocity Mask, with its size set to {size[0]}x{size[1]}" if velocity is push else "Draft Motion"
+        )
         if controlnet.encoding != goal_force.SIGNAL and (arrow != "push" or masses.strip() or objects is not None):
             raise KineMaskError(f"Goals and masses are for Goal Force, and {controlnet.name} reads neither.")
         if velocity is not push:

@@ -31,7 +31,7 @@ DRAFT_INPUT = (DRAFT, {"tooltip": "The simulated motion, from KineMask Draft."})
 
 _LEVEL = {"default": -1.0, "min": -1.0, "max": 1.0, "step": 0.01, "round": 0.0001}
 LEVEL_INPUTS = {
-    name: ("FLOAT", _LEVEL | {"tooltip": f"{meaning} From 1 (noise) to 0. -1 follows the schedule."})
+    name: ("FLOAT", _LEVEL | {"tooltip": f"{meaning} From 1 (noise) to 0. Below 0 follows the schedule."})
     for name, meaning in {
         "start_level": "The noise level at which sampling starts from the draft. Lower keeps more of its look.",
         "release_level": "The level at which the objects are let go. Lower follows more closely; 0 holds to the end.",

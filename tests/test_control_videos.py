@@ -34,6 +34,12 @@ def test_vace_gets_the_picture_then_the_draft_with_grey_where_it_made_things_up(
     np.testing.assert_array_equal(video.as_bytes()[~masks], render(stage).frames[~masks])
 
 
+@pytest.mark.parametrize("shape", [{"size": (200, 130)}, {"frames": 12}])
+def test_a_shape_that_vace_cannot_make_is_refused(shape):
+    with pytest.raises(KineMaskError, match="VACE needs sides that are multiples of 16 and 5, 9, 13"):
+        control_video(staged(CUBE, (100, 0), **shape), "vace")
+
+
 def test_simulated_depth_has_a_floor_that_nears_and_an_object_that_dims_as_it_leaves():
     stage = staged(box(320, 330, 400, 420), (0, -50))
     depth = control_video(stage, "depth")[0].frames[..., 0].astype(float)

@@ -94,6 +94,12 @@ def test_a_distilled_schedule_holds_its_first_half_as_the_published_example_does
     assert guided_steps(shifted(steps, shift), Choice().levels(steps, flow=True)) == range(steps // 2)
 
 
+def test_by_default_a_coarse_step_from_nearly_pure_noise_is_held():
+    linear_quadratic = torch.tensor([1, 0.9875, 0.975, 0.725, 0])
+    assert guided_steps(linear_quadratic, Choice().levels(4, flow=True)) == range(3)
+    assert guided_steps(linear_quadratic, Choice(release=0.9).levels(4, flow=True)) == range(2)
+
+
 def test_a_long_schedule_has_the_authors_steps_on_wan_14b():
     assert guided_steps(shifted(50, 3), Choice().levels(50, flow=True)) == range(3, 7)
 
@@ -111,8 +117,8 @@ def test_some_step_is_held_and_a_split_schedule_skips_and_holds_the_same_steps(s
 
 
 def test_one_level_that_is_given_takes_the_other_along_and_crossed_levels_are_refused():
-    assert Choice(start=0.5).levels(50, flow=True) == (0.5, 0.5)
-    assert Choice(release=0.99).levels(50, flow=True) == (0.99, 0.99)
+    assert Choice(start=0.5).levels(50, flow=True) == Levels(0.5, 0.5)
+    assert Choice(release=0.99).levels(50, flow=True) == Levels(0.99, 0.99)
     with pytest.raises(KineMaskError, match=r"release level \(0.9\) is above the start level \(0.5\)"):
         Choice(0.5, 0.9)
     with pytest.raises(KineMaskError, match=r"start level runs from 1 \(noise\) to 0, not 3"):

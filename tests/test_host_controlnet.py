@@ -64,7 +64,7 @@ def test_at_strength_0_it_is_the_plain_model_and_so_it_is_below_the_levels_of_it
     torch.testing.assert_close(off, load_file(GOLDEN)["out.plain"], atol=1e-4, rtol=0)
     (late, counted), (plain, _) = (golden_prediction(native, tmp_path, timestep=870.0, strength=s) for s in (1.0, 0.0))
     torch.testing.assert_close(late, plain, atol=0, rtol=0)
-    assert "network calls" not in counted
+    assert (counted["model calls"], counted["network calls"]) == (2, 1)  # the first call is at level 1
 
 
 def test_a_small_strength_moves_the_prediction_in_proportion(native, tmp_path):
@@ -141,8 +141,18 @@ def test_it_stacks_with_a_guide_a_lora_and_fp8_and_leaves_the_plain_model_as_it_
     assert "memory leak" not in (native.base / "host.log").read_text()
 
 
-def test_on_the_low_noise_expert_it_is_neither_loaded_nor_run(native):
+def test_a_guide_that_starts_below_its_levels_is_refused(native):
+    for start_level, split in ((0.85, 6), (0.3, 5)):
+        setup = family("wan")
+        setup.models[0] = applied(setup.graph, setup.models[0], setup.vae, setup.latent)
+        setup.graph.Dump(latent=setup.sample(setup.guided(start_level=start_level), 8, split))
+        assert "Raise KineMask Guide's start_level" in failure(native.run(setup.graph))
+
+
+@pytest.mark.parametrize("shift", [5.0, 8.0])  # at 8 the low-noise expert starts above 0.875
+def test_on_the_low_noise_expert_it_is_neither_loaded_nor_run(native, shift):
     setup = family("wan")
+    setup.models = [setup.graph.ModelSamplingSD3(model=each, shift=shift) for each in setup.models]
     high, low = (applied(setup.graph, each, setup.vae, setup.latent) for each in setup.models)
     counted = counts(native, setup.graph, setup.sample([high, setup.graph.Watched(model=low)], 4, 2, seed=5))
     assert counted["model calls"] == 2

@@ -96,6 +96,30 @@ def test_so_it_is_under_sampler_custom_advanced(native, build, name, split, firs
     same(native, setup, latent, published_loop(setup, 20, first, end, split, cfg=2.0))
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "steps", "split"),
+    [("linear_quadratic", 4, 2), ("beta", 6, 1), ("beta", 8, 2), ("normal", 10, 5), ("ddim_uniform", 8, 2)],
+)
+def test_splitting_an_uneven_schedule_changes_nothing(native, build, scheduler, steps, split):
+    setup = build("wan")
+    models = setup.guided()[:1]
+    same(native, setup, *(setup.sample(models, steps, each, scheduler=scheduler) for each in (None, split)))
+
+
+def test_a_video_that_is_only_partly_noised_is_kept_as_the_start(native, build):
+    setup = build("wan")
+    models, runs = setup.guided(), []
+    for colour in (0xFF0000, 0x0000FF):
+        source = setup.graph.EmptyImage(width=96, height=64, batch_size=9, color=colour)
+        setup.latent = setup.graph.VAEEncode(pixels=source, vae=setup.vae)
+        runs.append(setup.sample(models, 20))
+        setup.graph[runs[-1][0]]["inputs"]["denoise"] = 0.93
+    red, blue = (
+        each["video"] for each in tensors(native, setup.graph, *(setup.graph.Dump(latent=run) for run in runs))
+    )
+    assert (red - blue).abs().max() > 1e-3
+
+
 def held_error(native, setup, latents):
     """For each latent, its greatest distance from the guide inside the masks, and its mean distance outside."""
     graph = setup.graph
@@ -231,6 +255,17 @@ def test_what_cannot_be_steered_is_refused(native, build):
     assert "Put one on both experts" in message(lambda setup: [setup.guided()[0], setup.models[1]], steps=6, split=2)
     assert "Put one on both experts" in message(lambda setup: [setup.guided()[0], setup.models[1]], steps=50, split=2)
     assert "too late for the guide" in message(lambda setup: [setup.models[0], setup.guided()[1]], split=2)
+
+
+def test_a_second_guide_that_is_lost_or_differs_is_refused_even_after_a_good_run(native, build):
+    setup = build("wan")
+    graph, (high, low) = setup.graph, setup.guided(release_level=0.0)
+    second = graph[setup.sample([high, low], 4, 2)[0]]["inputs"]
+    second["latent_image"] = graph.LatentMultiply(samples=second["latent_image"], multiplier=1.0)
+    tensors(native, graph, graph.Dump(latent=[str(len(graph) - 2), 0]))
+    for model in (setup.models[1], setup.guided()[1]):
+        second["model"] = model
+        assert "with the same levels" in failure(native.run(graph))
 
 
 def test_the_high_noise_expert_alone_is_enough_when_the_hold_ends_in_it(native, build):

@@ -36,7 +36,7 @@ print(*(name for name, node in pack.NODE_CLASS_MAPPINGS.items() if node.INPUT_TY
 @pytest.mark.parametrize("name", NODES)
 def test_every_input_has_a_tooltip_and_a_line_in_the_nodes_help(name):
     page = (ROOT / pack.WEB_DIRECTORY / "docs" / f"{name}.md").read_text()
-    for group in NODES[name].INPUT_TYPES().values():
+    for group in (NODES[name].INPUT_TYPES().get(kind, {}) for kind in ("required", "optional")):
         for input_name, (_, options) in group.items():
             assert options["tooltip"]
             assert f"`{input_name}`" in page

@@ -40,6 +40,11 @@ def control_video(
     if kind not in catalog.CONTROL_VIDEOS:
         raise KineMaskError(f"A control video is one of {', '.join(catalog.CONTROL_VIDEOS)}, not {kind}.")
     if kind == "vace":
+        if stage.size[0] % 16 or stage.size[1] % 16 or (stage.frames - 1) % 4:
+            raise KineMaskError(
+                "VACE needs sides that are multiples of 16 and 5, 9, 13, ... frames, and the draft has "
+                f"{stage.frames} frames of {stage.size[0]}x{stage.size[1]}."
+            )
         masks = holes(stage)
         frames = Video(composite(stage, Runtime()), stage.fps).as_float() if rendered is None else rendered.copy()
         frames[masks] = 0.5

@@ -59,16 +59,17 @@ def web_server() -> tuple[Any, Any]:
     return PromptServer.instance.app, PromptServer.instance.routes
 
 
-def place() -> Place:
-    """The node that is running, in its graph."""
+def place(node: str | None = None) -> Place:
+    """This node, or else the one that is running, in the graph of the job that is running."""
     from comfy_execution.utils import get_executing_context
 
-    if (context := get_executing_context()) is None:
+    context = get_executing_context()
+    if (node := node or (context and context.node_id)) is None:
         return Place({}, "")
     from server import PromptServer
 
     running, _ = PromptServer.instance.prompt_queue.get_current_queue_volatile()
-    return Place(next((job[2] for job in running if job[1] == context.prompt_id), {}), context.node_id)
+    return Place(running[0][2] if running else {}, node)
 
 
 def picture_path(name: str) -> Path:

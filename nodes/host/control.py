@@ -1,6 +1,7 @@
 """A ControlNet on core's Wan MODEL. Each of its blocks runs beside the backbone's, so one hidden state is alive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,6 +34,14 @@ class Control:
     weight: float
     lowest_level: float
     name: str
+
+
+@dataclass
+class _Run:
+    """What one run of a sampler tells its predictions, and they tell it."""
+
+    idle: bool = False
+    steered: bool = False
 
 
 def check_fit(checkpoint: Checkpoint, model: Any) -> None:
@@ -106,25 +115,37 @@ def _sample(
     **options: Any,
 ) -> Any:
     """Runs before any weights go to the device, and keeps the network's off it if this run has no use for them."""
-    patcher, sample = (
-        executor.class_obj.model_patcher,
-        partial(executor, noise, latent, sampler, sigmas, *rest, **options),
-    )
-    if sigmas[0] >= control.lowest_level:
-        _check_shape(control, noise)
-        return sample()
-    idle = (
-        f"{control.name} steers only from noise level 1 to {control.lowest_level}, and this sampler starts at "
-        f"{sigmas[0]:.2f}."
-    )
+    sample = partial(executor, noise, latent, sampler, sigmas, *rest, **options)
+    if control.lowest_level and (sigmas[0] < control.lowest_level or place().changes_model()):
+        with _idle(control, executor.class_obj, runtime):
+            return sample()
+    _check_shape(control, noise)
+    run = executor.class_obj.model_options["transformer_options"][NODE] = _Run()
+    samples = sample()
+    if not run.steered and sigmas[-1] < control.lowest_level:  # a Guide skipped every step
+        raise _too_late(control)
+    return samples
+
+
+@contextmanager
+def _idle(control: Control, guider: Any, runtime: Runtime) -> Iterator[None]:
+    scope = f"{control.name} steers only the high-noise expert, above noise level {control.lowest_level}."
     if place().lacks_earlier(NODE):
-        raise KineMaskError(f"{idle} Put it on the high-noise expert, which samples first.")
-    runtime.note(f"{idle} Only the high-noise expert needs it.")
-    network = patcher.additional_models.pop(NODE)
+        raise KineMaskError(f"{scope} Put it on the high-noise expert, which samples first.")
+    runtime.note(f"{scope} Later samplers do not need it, and run without it.")
+    guider.model_options["transformer_options"][NODE] = _Run(idle=True)
+    network = guider.model_patcher.additional_models.pop(NODE)
     try:
-        return sample()
+        yield
     finally:
-        patcher.set_additional_models(NODE, network)
+        guider.model_patcher.set_additional_models(NODE, network)
+
+
+def _too_late(control: Control) -> KineMaskError:
+    return KineMaskError(
+        f"{control.name} steers only above noise level {control.lowest_level}, and sampling starts below that. "
+        "Raise KineMask Guide's start_level."
+    )
 
 
 def _check_shape(control: Control, x: Tensor) -> None:
@@ -148,7 +169,12 @@ def _predict(
     /,  # core also passes a keyword called control
     **others: Any,
 ) -> Any:
-    if not control.lowest_level or options["sigmas"].max() >= control.lowest_level:
+    run = options.get(NODE) or _Run(steered=True)
+    in_range = not run.idle and (not control.lowest_level or options["sigmas"].max() >= control.lowest_level)
+    if not (in_range or run.idle or run.steered):
+        raise _too_late(control)
+    if in_range:
+        run.steered = True
         _check_shape(control, x)
         embed = partial(control.network.embed, control.signal.to(x.device), x, timestep, context)
         replaced = options.get("patches_replace", {})

@@ -11,9 +11,10 @@ from comfy.patcher_extension import WrappersMP
 from ...kinemask.arrows import Size
 from ...kinemask.errors import KineMaskError
 from ...kinemask.guided import Choice, Hold, grouped_masks
+from ..graph import GUIDE
 from ..wires import Drafted
 from . import latents
-from .hold import NODE, sample
+from .hold import sample
 
 # Their latents have a time axis, but they make one picture, restore a video, or never denoise a whole one.
 NOT_VIDEO_GENERATORS = {
@@ -33,7 +34,7 @@ def guided(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted, choice:
     if size not in known:
         known[size] = _encode(vae, draft, size)
     patched = model.clone()
-    patched.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, NODE, partial(sample, known[size], choice))
+    patched.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, GUIDE, partial(sample, known[size], choice))
     return patched
 
 
@@ -51,7 +52,7 @@ def _check_model(model: Any) -> None:
             f"KineMask Guide cannot steer core's {name}, whose latents are scaled unlike its sampler's. "
             "Connect the draft to KineMask Sampler's guide instead."
         )
-    if model.get_wrappers(WrappersMP.SAMPLER_SAMPLE, NODE):
+    if model.get_wrappers(WrappersMP.SAMPLER_SAMPLE, GUIDE):
         raise KineMaskError("This model already has a KineMask Guide, and a video can follow only one. Remove one.")
 
 

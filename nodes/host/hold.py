@@ -8,10 +8,9 @@ from torch import Tensor
 
 from ...kinemask.errors import KineMaskError
 from ...kinemask.guided import FINISHED, Choice, Hold, guided_steps
+from ..graph import GUIDE
 from . import latents, place
 
-NODE = "KineMaskGuide"
-PURE_NOISE = 0.98  # a run that starts above this level makes nothing of what its latent holds
 EMPTY = 1e-3  # core's empty latents are zero only to within rounding, once they are in the model's scale
 
 
@@ -39,7 +38,7 @@ def sample(
     schedule = latents.noise_levels(sampling, sigmas)
     free = torch.ones_like(latent, dtype=torch.bool) if denoise_mask is None else denoise_mask > 0.99
     continues = not noise.any()
-    begins = not continues and bool(schedule[0] > PURE_NOISE or (latent * free).abs().max() < EMPTY)
+    begins = not continues and bool(sigmas[0] > 0.999 * sampling.sigma_max or (latent * free).abs().max() < EMPTY)
     refines = not (begins or continues)
     held = _held_steps(sampling, schedule, choice, begins, refines)
     if not held.stop or (refines and _video_shape(guider, latent)[3:] != encoded.clean.shape[3:]):
@@ -65,23 +64,25 @@ def sample(
 
 
 def _held_steps(sampling: Any, schedule: Tensor, choice: Choice, begins: bool, refines: bool) -> range:
-    steps, next_level = latents.whole_schedule(sampling, schedule)
-    levels = choice.levels(steps, latents.is_flow(sampling))
+    sampler, (steps, next_level) = place(), latents.whole_schedule(sampling, schedule)
+    levels = choice.levels(sampler.whole_steps() or steps, latents.is_flow(sampling))
     held = guided_steps(schedule, levels._replace(start=1.0) if refines else levels, begins)
-    goes_on = held.start == len(schedule) - 1 or (schedule[-1] + next_level) / 2 > levels.release
-    if schedule[-1] > FINISHED and goes_on and place().lacks_later(NODE):
+    last = float(schedule[-1])
+    goes_on = held.start == len(schedule) - 1 or last > levels.ceiling or (last + next_level) / 2 > levels.release
+    if last > FINISHED and goes_on and sampler.next_guide_differs():
         raise KineMaskError(
-            f"This sampler stops at noise level {schedule[-1]:.2f} and the guide holds down to {levels.release:.2f}, "
-            "but the next sampler's model has no KineMask Guide. Put one on both experts, with the same levels."
+            f"This sampler stops at noise level {last:.2f} and the guide holds down to {levels.release:.2f}, but the "
+            "next sampler has no KineMask Guide, or one with other levels. "
+            "Put one on both experts, with the same levels."
         )
     return held
 
 
 def _check_guided_earlier(level: float) -> None:
-    if place().lacks_earlier(NODE):
+    if place().lacks_earlier(GUIDE):
         raise KineMaskError(
             f"This sampler starts at noise level {level:.2f}, too late for the guide, and no guided sampler comes "
-            "before it. Put KineMask Guide on the model of the first sampler, or raise denoise."
+            "before it. Put KineMask Guide on the first sampler's model, or lower release_level well below that."
         )
 
 
@@ -104,7 +105,7 @@ def _laid_out(encoded: Hold, guider: Any, latent: Tensor, free: Tensor) -> tuple
         raise KineMaskError(
             f"The sampler's latent has {latents.in_words(found[1:])}, and the draft has "
             f"{latents.in_words(encoded.clean.shape[2:])}. Give KineMask Guide and the sampler the same latent, and "
-            "take its width, height and length from KineMask Draft Motion."
+            "take its width, height and length from KineMask Draft Motion. Upscale it only after the release."
         )
     clean = torch.zeros(latent.shape, device=latent.device)
     masks, covered = torch.zeros((2, *latent.shape), dtype=torch.bool, device=latent.device)

@@ -93,7 +93,7 @@ def noise_levels(sampling: Any, sigmas: Tensor) -> Tensor:
 def whole_schedule(sampling: Any, schedule: Tensor) -> tuple[int, float]:
     """From one run's levels: the step count of all runs together, and the level after the next run's first step.
 
-    Both take the steps to be evenly spread over the model's own timesteps, as the usual schedulers spread them.
+    Both are estimates, which take the steps to be evenly spread over the model's own timesteps.
     """
     table = np.concatenate([[0], noise_levels(sampling, sampling.sigmas).numpy()])
     times = np.linspace(0, 1, len(table))

@@ -95,9 +95,9 @@ class Family:
         patch = {"vae": self.vae, "latent": self.latent, "draft": self.draft(2)} | levels
         return [self.graph.KineMaskGuide(model=model, **patch) for model in self.models]
 
-    def sample(self, models, steps, split=None, cfg=1.0, sampler="euler", seed=0):
+    def sample(self, models, steps, split=None, cfg=1.0, sampler="euler", seed=0, scheduler="simple"):
         """Through KSampler, or KSamplerAdvanced once for each side of a split."""
-        shared = {"steps": steps, "cfg": cfg, "sampler_name": sampler, "scheduler": "simple", **self.conds}
+        shared = {"steps": steps, "cfg": cfg, "sampler_name": sampler, "scheduler": scheduler, **self.conds}
         if split is None:
             return self.graph.KSampler(model=models[0], seed=seed, latent_image=self.latent, denoise=1.0, **shared)
         latent = self.latent

@@ -176,6 +176,7 @@ def Prediction(model, file, rows=1):
         mask = torch.ones_like(x[:, :1]).index_fill(2, torch.tensor([0]), 0)
 
     def once(denoise, _x, _sigmas, extra_args, **_):
+        denoise(x, torch.ones(rows), **extra_args)  # as a real run begins
         result["velocity"] = (x - denoise(x, sigma.expand(rows), **extra_args)) / sigma
         return x
 

@@ -8,9 +8,9 @@ import comfy.sd
 import folder_paths
 import torch
 from comfy import ops
+from comfy.ldm.wan import vae as vae2_1
 from comfy.ldm.wan import vae2_2
 from comfy.ldm.wan.model import VaceWanModel, WanModel
-from comfy.ldm.wan.vae import WanVAE
 from safetensors.torch import save_file
 
 MODELS = Path(folder_paths.models_dir)
@@ -66,7 +66,7 @@ def wan():
     save("diffusion_models/wan2.1_i2v", filled(WanModel("i2v", in_dim=36, **WAN)))
     save("diffusion_models/wan2.1_vace_14B_fp16", filled(VaceWanModel(vace_layers=1, vace_in_dim=96, **WAN)))
     save_lora("Wan21_CausVid_14B_T2V_lora_rank32", "blocks.0.self_attn.o", 128)
-    save("vae/wan_2.1_vae", filled(WanVAE(dim=4, z_dim=16, **WAN_VAE)))
+    save("vae/wan_2.1_vae", filled(smaller(vae2_1, "WanVAE", dim=4)(z_dim=16, **WAN_VAE)))
     save("vae/wan2.2_vae", filled(smaller(vae2_2, "WanVAE", dim=4, dec_dim=8)(z_dim=48, **WAN_VAE)))
 
 

@@ -76,6 +76,7 @@ def stock_run(family: str, folder: Path) -> Callable[[], list[float]]:
     pipeline.set_progress_bar_config(disable=True)
     size, frames = shape_of(family)
     options = {"width": size[0], "height": size[1], "num_frames": frames, "num_inference_steps": STEPS}
+    options["negative_prompt"] = open_backbone(folder).spec.negative_prompt
 
     def run() -> list[float]:
         times, picture = [], disc_push(size, (80, 64), 20, (30, 0)).picture

@@ -27,7 +27,7 @@ VAES = {
     "wan": {"base_dim": 160, "decoder_base_dim": 256, "num_res_blocks": 2},
     "cosmos": {"base_dim": 96, "num_res_blocks": 2},
 }
-_T5 = {"d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_layers": 24, "num_heads": 64, "feed_forward_proj": "gated-gelu"}
+_T5 = {"d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_layers": 24, "num_heads": 64}
 TEXT_ENCODERS = {
     "cogvideox": _T5 | {"vocab_size": 32128},
     "wan": _T5 | {"vocab_size": 256384},

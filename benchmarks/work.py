@@ -18,7 +18,7 @@ from kinemask.config import load_config
 from kinemask.controlnet import Control, predict
 from kinemask.forecast import called_steps
 from kinemask.guided import Choice, guided_steps
-from kinemask.runtime import Runtime
+from kinemask.runtime import Runtime, Weights
 from kinemask.sampling import work_bytes
 from kinemask.streaming import bytes_of, visitors
 from kinemask.training.loop import Objective
@@ -51,6 +51,7 @@ class Outline:
                 torch.empty(1, 3, self.frames, height, width),
             )
         self.transformer.requires_grad_(False)
+        backbone.vae = Weights(lambda _: self.vae)
         backbone.vae.on_device = lambda *_, **__: self.vae
         with torch.no_grad():
             self.conditioning = backbone.conditioning(self.encode(1), self.text, self.frames)

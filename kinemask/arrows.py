@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
@@ -14,6 +15,7 @@ from .files import read_text
 VERSION = 1
 CANDIDATES = 3  # SAM2 offers three masks for a prompt
 FULL_SCALE = 0.25  # an arrow of this share of the picture's width has speed 1
+FURTHEST_HEAD = 20  # in pictures; a sweep can turn a head out of a panorama
 
 Point = tuple[float, float]
 Size = tuple[int, int]  # width, height
@@ -33,6 +35,8 @@ class Arrow:
     def __post_init__(self) -> None:
         for point in (self.tail, *self.include, *self.exclude):
             _check_inside(point)
+        if not all(abs(coordinate) < FURTHEST_HEAD for coordinate in self.head):
+            raise KineMaskError(f"the head {self.head} looks like pixels, and the picture runs from 0 to 1")
         if not math.dist(self.tail, self.head) > 1e-6:
             raise KineMaskError("it has zero length; drag from the object the way it should go")
         if not 0 <= self.lift <= 1:
@@ -79,9 +83,14 @@ def arrow_from_pixels(text: str, size: Size) -> Arrow:
     """Reads the command line's X0,Y0,X1,Y1."""
     width, height = size
     try:
-        x0, y0, x1, y1 = (float(number) for number in text.split(","))
+        x0, y0, x1, y1 = (float(number) for number in re.split("[,\uff0c]", text))
     except ValueError:
         raise KineMaskError(f"An arrow is four numbers, X0,Y0,X1,Y1 in pixels, not {text!r:.60}.") from None
+    ends = (x0, y0), (x1, y1)
+    if any(0 <= min(end) <= max(end) <= 1 and any(value % 1 for value in end) for end in ends):
+        raise KineMaskError(
+            f"The arrow {text!r:.60} looks like fractions, and --arrow takes pixels of this {width}x{height} picture."
+        )
     if not all(0 <= x <= width for x in (x0, x1)) or not all(0 <= y <= height for y in (y0, y1)):
         raise KineMaskError(f"The arrow {text!r:.60} is outside the picture, which is {width}x{height}.")
     try:

@@ -1,8 +1,12 @@
 """The error that a user can mend."""
 
 import importlib.util
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
+
+OLDEST_TORCH = 2, 7
 
 
 class KineMaskError(Exception):
@@ -23,13 +27,29 @@ def require_train_extra() -> None:
         )
 
 
+def require_python() -> None:
+    """ComfyUI also runs on Python 3.10, for which our libraries have no release."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        raise KineMaskError(
+            f"KineMask needs Python 3.11 or later, and this is {sys.version_info[0]}.{sys.version_info[1]}. "
+            "Install ComfyUI with a later Python."
+        )
+
+
+def how_to_install(package: str) -> str:
+    """Without the last option, pip may replace a torch for the GPU with one for the CPU."""
+    return f"With the Python that runs KineMask, run: python -m pip install --upgrade {package} --no-binary torch"
+
+
 @contextmanager
 def required(package: str) -> Iterator[None]:
     """Wraps the import of a package that only some nodes need, to say how to mend it."""
+    require_python()
     try:
         yield
     except Exception as error:  # a broken install raises anything, not just ImportError
-        raise KineMaskError(
-            f"{package} is missing or broken ({first_line(error)}). With the Python that runs KineMask, "
-            f"run: python -m pip install --upgrade {package}"
-        ) from error
+        torch = metadata.version("torch")
+        advice = how_to_install(package)
+        if tuple(map(int, torch.split(".")[:2])) < OLDEST_TORCH:
+            advice = f"It may need a later torch than {torch}: update that first, as pytorch.org says for your GPU."
+        raise KineMaskError(f"{package} is missing or broken ({first_line(error)}). {advice}") from error

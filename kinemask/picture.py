@@ -1,30 +1,33 @@
 """Reads a picture, and fits it and everything drawn on it to a video's size with one transform."""
 
+import hashlib
+import io
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from . import limits
 from .arrows import Point, Size
-from .errors import KineMaskError, first_line
+from .errors import KineMaskError, first_line, require_python
 
 SAM2_SIDE = 1024  # SAM2 sees every picture stretched to this square
+PANORAMA = 2.5  # the longer side over the shorter, past that of a cinema screen
 
 Mask = NDArray[np.bool_]
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 def read_picture(path: Path | str) -> Image.Image:
-    """The picture as displayed, in 8-bit RGB."""
+    """The picture as a viewer shows it: upright, in 8-bit sRGB, and on white where it is transparent."""
     with open_picture(path) as file:
-        return _to_rgb(ImageOps.exif_transpose(file))
+        return displayed(ImageOps.exif_transpose(file))
 
 
 def read_labels(path: Path | str) -> NDArray[np.uint8]:
@@ -45,6 +48,7 @@ def read_labels(path: Path | str) -> NDArray[np.uint8]:
 @contextmanager
 def open_picture(path: Path | str) -> Iterator[Image.Image]:
     """A still picture of a size that we accept, not yet decoded."""
+    require_python()
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             file = Image.open(path)
@@ -72,11 +76,37 @@ def check_size(size: Size) -> None:
         )
 
 
-def _to_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    if picture.mode == "P":
-        picture = picture.convert("RGBA")
+def displayed(picture: Image.Image) -> Image.Image:
+    """In 8-bit sRGB, on white. A picture that is so already is returned as it is."""
+    profile = picture.info.get("icc_profile")
+    if picture.mode == "RGB" and not profile and not picture.has_transparency_data:
+        return picture
+    if picture.mode.startswith(("I", "F")):
+        picture = _eight_bit_grey(picture)
+    clear = picture.convert("RGBA") if picture.has_transparency_data else None
+    if picture.mode not in ("RGB", "L", "CMYK", "LAB"):
+        picture = (clear or picture).convert("L" if picture.mode in ("1", "LA") else "RGB")
+    shown = _in_srgb(picture, profile)
+    if clear:
+        shown.paste("white", mask=ImageOps.invert(clear.getchannel("A")))
+    shown.info = {}
+    return shown
+
+
+def _eight_bit_grey(picture: Image.Image) -> Image.Image:
+    """Pillow would clip 16-bit grey to white, and floating-point grey to black."""
+    values = np.asarray(picture)
+    grey = Image.fromarray((values * 255 + 0.5 if picture.mode == "F" else values >> 8).clip(0, 255).astype(np.uint8))
+    if "transparency" in picture.info:
+        grey.putalpha(Image.fromarray(values != picture.info["transparency"]))
+    return grey
+
+
+def _in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
+    # Viewers also ignore a profile that is damaged, or made for another colour model.
+    with suppress(ImageCms.PyCMSError, OSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile or b""))
+        return ImageCms.profileToProfile(picture, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or picture
     return picture.convert("RGB")
 
 
@@ -90,15 +120,34 @@ def shrunk(picture: Image.Image, side: int) -> Image.Image:
     return picture.resize(shrunk_size(picture.size, side), Image.Resampling.BICUBIC, reducing_gap=2.0)
 
 
+def is_panorama(size: Size) -> bool:
+    return max(size) > PANORAMA * min(size)
+
+
+def squared(picture: Image.Image) -> Image.Image:
+    return picture.resize((SAM2_SIDE, SAM2_SIDE), Image.Resampling.BILINEAR, reducing_gap=2.0)
+
+
 def as_seen(picture: Image.Image) -> Image.Image:
     """All that SAM2 sees of a picture. Selecting on this gives the same masks as on the picture itself."""
-    return picture.resize((SAM2_SIDE, SAM2_SIDE), Image.Resampling.BILINEAR, reducing_gap=2.0)
+    if is_panorama(picture.size):  # seen window by window, so it keeps its shape
+        return shrunk(picture, math.ceil(SAM2_SIDE * max(picture.size) / min(picture.size)))
+    return squared(picture)
+
+
+def digest(picture: Image.Image) -> str:
+    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()[:24]
 
 
 def bounds(mask: Mask) -> tuple[int, int, int, int]:
     """The box around a mask that is not empty."""
     columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
     return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
+def border_share(mask: Mask) -> float:
+    """How much of the picture's border a mask covers, each side counting alike."""
+    return float(np.mean([side.mean() for side in (mask[0], mask[-1], mask[:, 0], mask[:, -1])]))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A push: a picture, the objects that move in it, and how fast."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,10 @@ from PIL import Image
 
 from .arrows import Arrow, Size, check_count
 from .errors import KineMaskError
-from .picture import Fit, Mask, bounds
+from .picture import Fit, Mask, border_share, bounds, displayed
+
+INVERT = "Invert it, so that the object is white. In ComfyUI, InvertMask does that."
+STRAY = 0.06  # of the picture's mean side: how far beside its object a tail may be drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +31,8 @@ class Push:
         _check_masks(masks, picture.size, len(arrows))
         _check_distinct(masks)
         points = np.array([arrow.tail for arrow in arrows]) * picture.size
-        return cls(picture, masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
+        _check_tails(masks, points)
+        return cls(displayed(picture), masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
 
     def fit_for(self, size: Size) -> Fit:
         """The fit to `size` that keeps every pushed object whole."""
@@ -46,6 +51,12 @@ def check_mask_size(masks: Mask, size: Size, name: str = "mask") -> None:
     if masks.shape[1:] != size[::-1]:
         found = "x".join(str(side) for side in masks.shape[:0:-1])
         raise KineMaskError(f"The {name} is {found} but the picture is {size[0]}x{size[1]}.")
+
+
+def check_not_inverted(objects: Mask) -> None:
+    for number, mask in enumerate(objects, 1):
+        if border_share(mask) > 0.6:
+            raise KineMaskError(f"Mask {number} of the objects looks inverted: it marks the background. {INVERT}")
 
 
 def _check_masks(masks: Mask, size: Size, arrows: int) -> None:
@@ -68,3 +79,17 @@ def _check_distinct(masks: Mask) -> None:
     for (first, a), (second, b) in itertools.combinations(enumerate(masks[:, ::stride, ::stride], 1), 2):
         if np.count_nonzero(a & b) > 0.8 * np.count_nonzero(a | b):
             raise KineMaskError(f"Arrows {first} and {second} push the same object. Delete one, or mend its mask.")
+
+
+def _check_tails(masks: Mask, points: NDArray[np.float64]) -> None:
+    """A tail may sit in a ring's hole or just beside its object, so missing the mask is no fault by itself."""
+    columns, rows = np.minimum(points.astype(int), np.subtract(masks.shape[:0:-1], 1)).T
+    holds = masks[:, rows, columns]  # by mask, then by arrow
+    for index in np.flatnonzero(~holds.diagonal()):
+        problem, box = f"Mask {index + 1} does not hold its arrow's tail", bounds(masks[index])
+        if border_share(masks[index]) > 0.5:
+            raise KineMaskError(f"{problem}, and looks inverted: it marks the background. {INVERT}")
+        if others := [other for other in np.flatnonzero(holds[index]) if not holds[other, other]]:
+            raise KineMaskError(f"{problem}, but arrow {others[0] + 1}'s. Give the masks in the arrows' order.")
+        if math.dist(points[index], points[index].clip(box[:2], box[2:])) > STRAY * math.sqrt(masks[0].size):
+            raise KineMaskError(f"{problem}. Start the arrow on the masked object, or mask the one that it starts on.")

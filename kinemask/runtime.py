@@ -1,6 +1,7 @@
 """Where models run, and who hears how a job goes. The command line and ComfyUI each bring their own."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
@@ -9,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from PIL import Image
+from torch.backends import cudnn
 
 from .streaming import bytes_of, streamed
 
@@ -16,6 +18,24 @@ RESERVED_BYTES = 2**29  # for the libraries' workspaces and the allocator's gaps
 T = TypeVar("T")
 M = TypeVar("M", bound=torch.nn.Module)
 Preview = Callable[[], Image.Image]  # a function, so that a preview nobody watches costs nothing
+
+_OUT_OF_MEMORY = "out of memory|not enough memory|can't allocate|failed to allocate|alloc_failed|invalid buffer size"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's own allocator has a class for it. Apple GPUs, CPUs and cuDNN raise a plain RuntimeError."""
+    worded = isinstance(error, RuntimeError) and re.search(_OUT_OF_MEMORY, str(error), re.IGNORECASE)
+    return bool(worded) or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def if_it_fits(work: Callable[[], T]) -> T | None:
+    """None if memory ran out. By then no traceback holds the attempt's tensors, so another may follow."""
+    try:
+        return work()
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+    return None
 
 
 class Weights(Generic[M]):
@@ -54,10 +74,26 @@ class Runtime:
 
     def capacity(self) -> int | None:
         """The bytes that models and their activations can have, once all others have left. None if it is not known."""
-        if self.device.type != "cuda":
+        if self.device.type not in ("cuda", "xpu", "mps"):
             return None
-        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + cached + self._bytes(*self._resident) - RESERVED_BYTES
+        return self._free_bytes() + self._bytes(*self._resident) - RESERVED_BYTES
+
+    def _free_bytes(self) -> int:
+        if self.device.type == "mps":  # it shares the RAM, and swaps long before it reports a lack of it
+            return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+        card = torch.get_device_module(self.device)
+        cached = card.memory_reserved(self.device) - card.memory_allocated(self.device)
+        return int(card.mem_get_info(self.device)[0] + cached)
+
+    def unfolds_convolutions(self, dtype: torch.dtype) -> bool:
+        """Whether a Conv3d lacks cuDNN, and so first copies its input once for each place in its kernel."""
+        if self.device.type in ("cpu", "mps", "xpu"):
+            return False
+        # ComfyUI turns it off on recent AMD cards, and torch 2.9 avoids these versions in 16 bits.
+        avoided = (
+            torch.__version__ >= "2.9" and dtype != torch.float32 and (cudnn.version() or 0) in range(90800, 91500)
+        )
+        return not cudnn.enabled or avoided
 
     def excess(self, size_bytes: int) -> int:
         """How much of this would not fit."""

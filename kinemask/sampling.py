@@ -1,8 +1,8 @@
 """The one denoising loop, and the steps around it."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from . import catalog, limits
 from .arrows import Size
 from .backbones import Backbone, Conditioning, Solver, as_pixels
+from .backbones.tiling import through_vae
 from .controlnet import Checkpoint, Control, predict
 from .controlnet.network import width_of
 from .controlnet.signals import DRAWERS
@@ -21,10 +22,9 @@ from .forecast import Forecast, Model, called_steps
 from .guided import Choice, Guide, Hold, causal_groups, grouped_masks, guided_steps
 from .previewer import Previewer
 from .push import Push
-from .runtime import Runtime
-from .streaming import bytes_of
+from .runtime import Runtime, is_out_of_memory
 from .velocity import Field
-from .video import Video, check_shape
+from .video import Video, check_shape, check_whole
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,11 @@ def settings_for(
         guidance=spec.guidance if guidance is None else guidance,
         seed=seed,
         control_weight=control_weight,
-        negative_prompt=negative_prompt or spec.negative_prompt,
+        negative_prompt=negative_prompt.strip() or spec.negative_prompt,
         quality=quality,
         levels=Choice(start_level, release_level),
     )
+    check_whole("A size, a frame count, a step count or a seed", *settings.size, settings.frames, settings.steps, seed)
     spec.check(settings.size, settings.frames)
     check_shape(settings.size, settings.frames)
     _check_range("The step count", settings.steps, 1, limits.STEPS)
@@ -166,8 +167,8 @@ def _announce(
 
 
 def _hold(guide: Guide, backbone: Backbone, generator: torch.Generator, runtime: Runtime) -> Hold:
-    encode = partial(backbone.encode, as_pixels(guide.frames), generator, runtime)
-    clean = _through_vae("Encoding the guide", encode, guide.masks.shape, backbone, runtime)
+    clean = backbone.encode(as_pixels(guide.frames), generator, runtime)
+    _check_finite(clean, "Encoding the guide", backbone.dtype)
     return Hold.of(clean, grouped_masks(guide.masks, causal_groups(len(guide.masks), clean.shape[2])))
 
 
@@ -252,7 +253,9 @@ def _models(
 def _named_if_too_large() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError:
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise KineMaskError(
             "Sampling ran out of GPU memory. Choose a smaller size or fewer frames, or guidance 1, which halves it."
         ) from None
@@ -266,33 +269,10 @@ def work_bytes(backbone: Backbone, conditioning: Conditioning, residuals: int) -
 
 def _decode(backbone: Backbone, latents: Tensor, settings: Settings, runtime: Runtime) -> Tensor:
     """(T, H, W, 3) from 0 to 1, on the CPU."""
-    shape = settings.frames, *settings.size[::-1]
-    pixels = _through_vae("Decoding", partial(backbone.decode, latents, runtime), shape, backbone, runtime)
-    return pixels[0].permute(1, 2, 3, 0).contiguous().to("cpu", torch.float32).mul_(0.5).add_(0.5).clamp_(0, 1)
-
-
-def _through_vae(
-    stage: str, work: Callable[[], Tensor], shape: tuple[int, ...], backbone: Backbone, runtime: Runtime
-) -> Tensor:
-    runtime.report(stage, 0, 1)
-    vae, whole, result = backbone.vae.module(runtime), backbone.vae_bytes(*shape), None
-    # Not left to the error alone: Windows spills into RAM instead of raising it, and crawls.
-    if whole and runtime.excess(bytes_of(vae) + whole):
-        runtime.note(f"{stage} is done in tiles, to fit the GPU's free memory.")
-    else:
-        with suppress(torch.OutOfMemoryError):  # retried outside, where no traceback holds this attempt's tensors
-            result = work()
-        if result is None:
-            runtime.note(f"{stage} ran out of memory, and is tried again in tiles.")
-    if result is None:
-        vae.enable_tiling()
-        try:
-            result = work()
-        finally:
-            vae.disable_tiling()
-    _check_finite(result, stage, backbone.dtype)
-    runtime.report(stage, 1, 1)
-    return result
+    shape = settings.frames, settings.size[1], settings.size[0]
+    pixels = through_vae("Decoding", lambda codec, where: codec.decode(latents, where).cpu(), shape, backbone, runtime)
+    _check_finite(pixels, "Decoding", backbone.dtype)
+    return pixels[0].permute(1, 2, 3, 0).contiguous().float().mul_(0.5).add_(0.5).clamp_(0, 1)
 
 
 def _check_finite(tensor: Tensor, where: str, dtype: torch.dtype) -> None:

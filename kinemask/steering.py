@@ -7,6 +7,7 @@ import numpy as np
 from . import draft
 from .backbones import Backbone
 from .controlnet import Checkpoint
+from .controlnet.signals import DRAWERS
 from .errors import KineMaskError
 from .push import Push
 from .runtime import Runtime
@@ -33,7 +34,19 @@ class Steering:
 
 def check_dense(controlnet: Checkpoint | None) -> None:
     if controlnet is None or controlnet.encoding != "velocity-mask":
-        raise KineMaskError("A dense velocity mask needs a ControlNet that was trained on velocity masks.")
+        raise KineMaskError(
+            "A dense velocity mask needs a ControlNet that was trained on velocity masks, such as the stage 1 of "
+            "`kinemask train`. Without one, let the draft guide the video instead."
+        )
+
+
+def check_steering(steering: Steering, controlnet: Checkpoint | None, settings: Settings) -> None:
+    """Raises whatever the push would make sampling raise, so that nobody pays for a prompt first."""
+    push = steering.push.fitted(steering.push.fit_for(settings.size))
+    if steering.dense:
+        check_dense(controlnet)
+    elif controlnet and settings.control_weight:
+        DRAWERS[controlnet.encoding](push, 2)
 
 
 def generate_steered(
@@ -45,7 +58,7 @@ def generate_steered(
     runtime: Runtime | None = None,
 ) -> Video:
     """The draft is staged again at the backbone's size, frame count and frame rate."""
-    push, shape = steering.push, (settings.size, settings.frames, backbone.spec.fps)
+    push, shape = steering.push, (settings.size, settings.frames, backbone.spec.fps, (runtime or Runtime()).check)
     control = guide = None
     if steering.dense:
         check_dense(controlnet)

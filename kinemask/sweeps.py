@@ -8,15 +8,20 @@ from dataclasses import replace
 from . import limits
 from .arrows import FULL_SCALE, Arrow, Size, check_count
 from .errors import KineMaskError
+from .lists import ambiguous, parse_numbers
 
 
-def parse_numbers(text: str, name: str) -> list[float]:
-    """Numbers as people type a list of them: between commas, spaces or lines, perhaps with a unit."""
-    words = re.sub(r"[,;%\u00b0\ufeff]", " ", text).replace("\u2212", "-").split()
-    for word in words:
-        if not re.fullmatch(r"[-+]?(\d{1,6}\.?\d{0,20}|\.\d{1,20})", word):
-            raise KineMaskError(f"The {name} hold {word!r:.30}, which is not a number.")
-    return [float(word) for word in words]
+def parse_sweep(text: str, name: str) -> list[float]:
+    """Speeds or turns. Nobody sweeps over 22 and 5, so a lone 22,5 is not taken for two numbers."""
+    if re.fullmatch(r"\W*\d+,[1-9]\W*", text):
+        raise ambiguous(text, name)
+    return parse_numbers(text, name)
+
+
+def variations(speeds: Sequence[float], turns: Sequence[float]) -> list[str]:
+    """A name for each video of a sweep, in the order of `sweep`."""
+    speed_names, turn_names = [f"_speed{speed:g}" for speed in speeds], [f"_turn{turn:g}" for turn in turns]
+    return [speed + turn for speed in speed_names or [""] for turn in turn_names or [""]]
 
 
 def sweep(

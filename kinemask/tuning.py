@@ -7,7 +7,7 @@ from . import limits
 from .arrows import Size
 from .errors import KineMaskError
 from .picture import Mask
-from .push import check_mask_size
+from .push import check_mask_size, check_not_inverted
 
 FRICTION = 0.3
 RANGES = {"friction": (0.05, 2.0), "bounce": (0.0, 0.95), "camera_angle": (10.0, 90.0), "mass": (0.01, 100.0)}
@@ -35,6 +35,7 @@ class Tuning:
             check_mask_size(self.objects, size, "objects' mask")
             if len(self.objects) > limits.OBJECTS:
                 raise KineMaskError(f"There are {len(self.objects)} objects, and the limit is {limits.OBJECTS}.")
+            check_not_inverted(self.objects)
         if self.surface is not None:
             check_mask_size(self.surface[None], size, "surface's mask")
             if not self.surface.any():

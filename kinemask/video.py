@@ -2,8 +2,12 @@
 
 import io
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -23,23 +27,32 @@ X264 = {"crf": "17", "preset": "veryfast", "x264-params": "cpu-independent=1"}
 @dataclass(frozen=True, eq=False)
 class Video:
     frames: NDArray[np.uint8] | NDArray[np.float32]  # (T, H, W, 3): 0 to 255, or 0 to 1 as a model made them
-    fps: int
+    fps: float
 
-    def as_float(self) -> NDArray[np.float32]:
-        if self.frames.dtype == np.uint8:
-            return np.divide(self.frames, 255, dtype=np.float32)
-        return np.asarray(self.frames, np.float32)
+    def __post_init__(self) -> None:
+        check_rate(self.fps)
+
+    def as_float(self, check: Callable[[], None] = lambda: None) -> NDArray[np.float32]:
+        """`check` is called for each frame, and raises if the job has been cancelled."""
+        if self.frames.dtype != np.uint8:
+            return np.asarray(self.frames, np.float32)
+        floats = np.empty(self.frames.shape, np.float32)
+        for frame, target in zip(self.frames, floats, strict=True):
+            check()
+            np.divide(frame, 255, out=target, dtype=np.float32)
+        return floats
 
     def as_bytes(self) -> NDArray[np.uint8]:
         if self.frames.dtype == np.uint8:
             return np.asarray(self.frames, np.uint8)
-        return np.stack([np.rint(frame * 255).astype(np.uint8) for frame in self.frames])
+        return np.stack([_as_bytes(frame) for frame in self.frames])
 
-    def mp4(self, threads: int = 0) -> bytes:
+    def mp4(self, threads: int = 0, check: Callable[[], None] = lambda: None) -> bytes:
         """H.264. Its bytes depend on the thread count, which by default is the machine's."""
+        rate = Fraction(float(self.fps)).limit_denominator(1001)
         buffer = io.BytesIO()
         with av.open(buffer, "w", format="mp4") as container:
-            stream = container.add_stream("libx264", rate=self.fps, options=X264)
+            stream = container.add_stream("libx264", rate=rate, options=X264)
             codec = stream.codec_context
             codec.thread_count = threads
             codec.height, codec.width = self.frames.shape[1:3]
@@ -47,8 +60,9 @@ class Video:
             codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU601, ColorRange.MPEG
             codec.color_primaries, codec.color_trc = 1, 13  # sRGB's, as H.273 numbers them
             reformatter = VideoReformatter()
-            for rgb in self.as_bytes():
-                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
+            for rgb in self.frames:
+                check()
+                frame = av.VideoFrame.from_ndarray(_as_bytes(rgb), format="rgb24")
                 frame = reformatter.reformat(
                     frame, format="yuv420p", dst_colorspace=Colorspace.ITU601, dst_color_range=ColorRange.MPEG
                 )
@@ -61,19 +75,36 @@ class Video:
             scratch.write_bytes(self.mp4())
 
 
+def _as_bytes(frame: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(frame if frame.dtype == np.uint8 else np.rint(frame * 255), np.uint8)
+
+
 def read_video(path: Path) -> Video:
     try:
         with av.open(path) as container:
             stream, reformatter = container.streams.video[0], VideoReformatter()
             frames = [reformatter.reformat(frame, format="rgb24").to_ndarray() for frame in container.decode(stream)]
-            return Video(np.stack(frames).astype(np.uint8, copy=False), round(float(stream.average_rate or 0)))
+            return Video(np.stack(frames).astype(np.uint8, copy=False), float(stream.average_rate or 1))
     except (av.FFmpegError, IndexError, ValueError) as error:
         raise KineMaskError(f"Cannot read the video {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def check_rate(fps: float) -> None:
+    if not isinstance(fps, Real) or not 0.1 <= float(fps) <= limits.FRAME_RATE:
+        raise KineMaskError(f"A frame rate is a number from 0.1 to {limits.FRAME_RATE}, not {fps!r:.30}.")
+
+
+def check_whole(name: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, Integral):
+            raise KineMaskError(f"{name} must be an integer, not {value!r:.30}.")
 
 
 def check_shape(size: Size, frames: int) -> None:
     """What any video of ours must satisfy, whoever makes it."""
     width, height = size
+    check_whole("A video's side", *size)
+    check_whole("The frame count", frames)
     if not all(16 <= side <= limits.VIDEO_SIDE and side % 2 == 0 for side in size):
         raise KineMaskError(f"A video's sides are even numbers from 16 to {limits.VIDEO_SIDE}, not {width}x{height}.")
     if not 2 <= frames <= limits.FRAMES:

@@ -7,9 +7,9 @@ import torch
 
 from ..kinemask import catalog, limits, velocity
 from ..kinemask.errors import KineMaskError
+from ..kinemask.lists import parse_masses
 from ..kinemask.picture import Mask, shrunk_size
 from ..kinemask.push import Push
-from ..kinemask.sweeps import parse_numbers
 from ..kinemask.tuning import RANGES, Tuning
 from . import host, wires
 from .rendering import video_outputs
@@ -81,7 +81,7 @@ class Draft(wires.Node):
         tuned = self.tuning(runtime, **tuning)
         given = _painted(masks, "The mask is empty, so SAM2 selects instead.", runtime)
         push = Push.of(picture, arrows.arrows, sam2.select(picture, arrows.arrows, runtime) if given is None else given)
-        stage = draft.Stage(draft.simulate(push, sam2, tuned, runtime), size, frames, draft.FPS)
+        stage = draft.Stage(draft.simulate(push, sam2, tuned, runtime), size, frames, draft.FPS, runtime.check)
         video, preview = draft.render(stage, runtime), wires.to_image(draft.preview(stage.simulation))
         outputs = video_outputs(video, runtime)
         outputs["result"] += wires.Drafted(stage, outputs["result"][0]), preview
@@ -100,7 +100,7 @@ class Draft(wires.Node):
         return Tuning(
             physics.get("friction", Tuning.friction),
             physics.get("bounce", Tuning.bounce),
-            parse_numbers(masses, "masses"),
+            parse_masses(masses),
             camera_angle or None,
             _painted(objects, "The objects' mask is empty, so they are found instead.", runtime),
             None if tops is None else np.asarray(tops.any(axis=0)),
@@ -146,7 +146,7 @@ class DenseVelocity(wires.Node):
         # The wire holds the simulation, not the control video: the Sampler alone knows the size and the frame count.
         stage = draft.stage
         width, height = (max(16, side // 2 * 2) for side in shrunk_size(stage.size, 480))
-        video = velocity_masks(Stage(stage.simulation, (width, height), stage.frames, stage.fps))
+        video = velocity_masks(Stage(stage.simulation, (width, height), stage.frames, stage.fps, stage.check))
         return stage.simulation, torch.cat([wires.to_image(velocity.preview(frame)) for frame in video.swapaxes(0, 1)])
 
 
@@ -175,4 +175,4 @@ class ControlVideo(wires.Node):
         video, masks = control_video(
             draft.stage, kind, None if depth is None else wires.to_picture(depth), draft.frames.numpy()
         )
-        return torch.from_numpy(video.as_float()), torch.from_numpy(masks).float()
+        return torch.from_numpy(video.as_float(draft.stage.check)), torch.from_numpy(masks).float()

@@ -1,5 +1,6 @@
 """The nodes that say what is pushed, how, and what should follow."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from ..kinemask import catalog, sweeps, velocity
 from ..kinemask.arrows import dump_arrows, parse_arrows
 from ..kinemask.picture import as_seen, shrunk_size
 from ..kinemask.push import Push
-from . import host, wires
+from . import host, predictions, wires
+from .predictions import Predictions
 from .wires import Drawing
 
 
@@ -27,7 +29,8 @@ class Arrows(wires.Node):
     def run(self, image: torch.Tensor, arrows: str) -> dict[str, Any]:
         drawn, picture = parse_arrows(arrows), wires.to_picture(image)
         # For an editor that has no file upstream to read. It is what SAM2 sees, so their masks are the same.
-        seen = host.show(as_seen(picture)) | {"size": picture.size}
+        # As text, since the host lists any other output among a job's assets.
+        seen = json.dumps({"filename": host.show(as_seen(picture))["filename"], "size": picture.size})
         return {"ui": {"kinemask_picture": [seen]}, "result": (Drawing(picture, drawn),)}
 
 
@@ -48,26 +51,31 @@ class Select(wires.Node):
 class Sweep(wires.Node):
     TITLE = "Sweep"
     DESCRIPTION = "Runs what follows it once for each speed and direction."
-    RETURN_TYPES = (wires.ARROWS,)
-    RETURN_NAMES = ("arrows",)
-    OUTPUT_IS_LIST = (True,)
+    RETURN_TYPES = (wires.ARROWS, "STRING")
+    RETURN_NAMES = ("arrows", "filename_prefix")
+    OUTPUT_IS_LIST = (True, True)
+    PREFIX = "video/kinemask_sweep"
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         speeds = "Speeds in percent, as the editor shows them. Empty keeps the speed as drawn."
         turns = "Clockwise turns in degrees, such as -20, 0, 20. Empty keeps the direction as drawn."
+        prefix = "The start of each video's name. The output for Save Video adds the speed and the turn."
         return {
             "required": {
                 "arrows": wires.ARROWS_INPUT,
                 "speeds": ("STRING", {"default": "30, 60, 100", "tooltip": speeds}),
                 "turns": ("STRING", {"default": "", "tooltip": turns}),
-            }
+            },
+            "optional": {"prefix": ("STRING", {"default": cls.PREFIX, "tooltip": prefix})},
         }
 
-    def run(self, arrows: Drawing, speeds: str, turns: str) -> tuple[list[Drawing]]:
-        numbers = sweeps.parse_numbers(speeds, "speeds"), sweeps.parse_numbers(turns, "turns")
+    def run(self, arrows: Drawing, speeds: str, turns: str, prefix: str = PREFIX) -> tuple[list[Drawing], list[str]]:
+        numbers = sweeps.parse_sweep(speeds, "speeds"), sweeps.parse_sweep(turns, "turns")
         varied = sweeps.sweep(arrows.arrows, arrows.picture.size, *numbers)
-        return ([Drawing(arrows.picture, each) for each in varied],)
+        return [Drawing(arrows.picture, each) for each in varied], [
+            prefix + name for name in sweeps.variations(*numbers)
+        ]
 
 
 class VelocityMask(wires.Node):
@@ -105,6 +113,7 @@ class EventPrompt(wires.Node):
     def INPUT_TYPES(cls) -> dict[str, Any]:
         text = "Used as it is. Leave it empty to send the picture and the arrows to the vision model."
         model = "Any vision model on OpenAI, or on the server that OPENAI_BASE_URL names."
+        kept = "The answer on show. A run uses it for as long as the picture, arrows, model and seed stay."
         seed = {"default": 0, "min": 0, "max": 2**53 - 1, "control_after_generate": False}
         return {
             "required": {
@@ -112,13 +121,22 @@ class EventPrompt(wires.Node):
                 "text": ("STRING", {"default": "", "multiline": True, "placeholder": text, "tooltip": text}),
                 "model": ("STRING", {"default": catalog.EVENT_MODEL, "tooltip": model}),
                 "seed": ("INT", seed | {"tooltip": "Change it to ask again."}),
-            }
+            },
+            "optional": {
+                "prediction": ("STRING", {"default": "", "widgetType": "KINEMASK_PREDICTION", "tooltip": kept})
+            },
+            "hidden": {"node": "UNIQUE_ID", "graph": "PROMPT", "extra": "EXTRA_PNGINFO"},
         }
 
-    def run(self, arrows: Drawing, text: str, model: str, seed: int) -> dict[str, Any]:
+    def run(
+        self, arrows: Drawing, text: str, model: str, seed: int, prediction: str = "", **job: Any
+    ) -> dict[str, Any]:
         if text.strip():
             return {"result": (text.strip(),)}
         from ..kinemask.events import predict_event
 
-        event = predict_event(arrows.picture, arrows.arrows, model, host.HostRuntime())
-        return {"ui": {"kinemask_event": [event]}, "result": (event,)}
+        kept, question = Predictions.parse(prediction), predictions.question(arrows, model, seed)
+        event = kept.answers.get(question) or predict_event(arrows.picture, arrows.arrows, model, host.HostRuntime())
+        answer = Predictions({question: event}, kept.graph)
+        predictions.embed(answer, job.get("node", ""), job.get("graph"), job.get("extra"))
+        return {"ui": {"kinemask_event": [event], "kinemask_prediction": [answer.dump()]}, "result": (event,)}

@@ -19,6 +19,13 @@ class Place:
     nodes: dict[str, Any]
     node: str
 
+    def has_typed(self, name: str) -> bool:
+        """Whether this text input comes from what the user typed, and so costs nothing to fetch."""
+        link = self._inputs(self.node).get(name)
+        if (source := self._source(link)) and self._class(source) == "KineMaskEventPrompt":
+            link = self._inputs(source).get("text")
+        return bool(str(self._typed(link) or "").strip())
+
     def whole_steps(self) -> int | None:
         """The step count of this sampler's whole schedule, if it is typed on it or on what makes its sigmas."""
         inputs = self._inputs(self.node)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..kinemask import catalog
-from ..kinemask.errors import KineMaskError
+from ..kinemask.errors import require_python
 from . import host, models, wires
 
 FROM_FILE = "from the file"
@@ -21,10 +21,7 @@ KERNEL_INPUTS = {
 
 
 def _found(shelf: models.Shelf, name: str | None) -> bool | str:
-    try:
-        return name is None or bool(shelf.find(str(name)))
-    except KineMaskError as error:
-        return str(error)
+    return wires.validated(require_python, lambda: name is None or shelf.find(str(name)))
 
 
 class _Loader(wires.Node):

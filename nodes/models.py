@@ -59,7 +59,8 @@ BACKBONE_FILES = {
 CONTROLNETS = Shelf(
     "controlnet",
     (NO_CONTROLNET, catalog.NANO),
-    advice="No KineMask checkpoint is public. Use the draft workflow, or choose none to let the prompt alone steer.",
+    advice="Put it there. The goal_force and force_prompting templates link to their public files. No KineMask "
+    "checkpoint is public: make one with `kinemask train`, or open draft or wan_14b, which need none.",
 )
 
 # Weak, so that it keeps nothing alive. It lets the editor and a run share one model and its embedded pictures.

@@ -7,9 +7,9 @@ import torch
 
 from ..kinemask import limits
 from ..kinemask.errors import KineMaskError
+from ..kinemask.lists import parse_masses
 from ..kinemask.picture import Fit
-from ..kinemask.push import Push, check_mask_size
-from ..kinemask.sweeps import parse_numbers
+from ..kinemask.push import Push, check_mask_size, check_not_inverted
 from . import host, wires
 
 MODEL_INPUTS = {
@@ -50,7 +50,7 @@ class Guide(wires.Node):
         from ..kinemask.guided import Choice
         from .host.guide import guided
 
-        choice = Choice(*wires.to_levels(**levels))
+        choice = Choice(*(wires.unless_negative(levels.get(name, -1)) for name in wires.LEVEL_INPUTS))
         _check_start_image(draft.stage.fit, "Draft Motion")
         return (guided(model, vae, latent, draft, choice),)
 
@@ -146,11 +146,12 @@ class ApplyControlNet(wires.Node):
             raise KineMaskError(f"Goals and masses are for Goal Force, and {controlnet.name} reads neither.")
         if velocity is not push:
             steering.check_dense(controlnet)
-            return draft.velocity_masks(draft.Stage(velocity, size, frames, WAN_5B_FPS))
+            return draft.velocity_masks(draft.Stage(velocity, size, frames, WAN_5B_FPS, host.HostRuntime().check))
         if controlnet.encoding != goal_force.SIGNAL:
             return signals.DRAWERS[controlnet.encoding](push.fitted(fit), frames)
         others = []
         if objects is not None and (masks := wires.to_masks(objects)).any():
             check_mask_size(masks, push.picture.size, "objects' mask")
+            check_not_inverted(masks)
             others = [np.array(fit.to_target(np.argwhere(mask).mean(axis=0)[::-1])) for mask in masks if mask.any()]
-        return signals.goal_force(push.fitted(fit), frames, arrow == "goal", parse_numbers(masses, "masses"), others)
+        return signals.goal_force(push.fitted(fit), frames, arrow == "goal", parse_masses(masses), others)

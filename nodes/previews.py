@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from ..kinemask.arrows import Arrow, Size
-from ..kinemask.picture import as_seen, open_picture, shrunk
+from ..kinemask.picture import as_seen, is_panorama, open_picture, shrunk, shrunk_size
 from ..kinemask.runtime import Runtime
 from . import wires
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..kinemask.selection import Segmenter
 
 SHOWN_SIDE = 1280
-MASK_SIZE = (768, 768)  # the editor stretches it over the picture
+MASK_SIDE = 768  # the editor stretches it over the picture
 KEPT_PICTURES = 4
 
 
@@ -54,17 +54,25 @@ class Previews:
     def _read(self, name: str, path: Path) -> Shown:
         with open_picture(path):  # the host's loader would decode a whole film, or any size
             picture = self._load(name)
-        return Shown(picture.size, _encoded(shrunk(picture, SHOWN_SIDE), "JPEG", quality=90), as_seen(picture))
+        return Shown(
+            picture.size, _encoded(shrunk(picture, _side(SHOWN_SIDE, picture)), "JPEG", quality=90), as_seen(picture)
+        )
 
     def mask(self, name: str, model: str, arrow: Arrow) -> bytes:
         """A PNG that is opaque on the object. On the CPU, so that a running job keeps all of its GPU."""
+        from ..kinemask.selection import object_mask
+
         seen = self.picture(name).seen
         self._segmenter = segmenter = self._segmenter_named(model)
-        mask = segmenter.view(seen, Runtime("cpu")).chosen(arrow).mask(MASK_SIZE)
+        mask = object_mask(segmenter.view(seen, Runtime("cpu")), arrow, shrunk_size(seen.size, _side(MASK_SIDE, seen)))
         return _encoded(Image.fromarray(mask), "PNG", transparency=0)
 
     def forget(self) -> None:
         self._pictures, self._segmenter = {}, None
+
+
+def _side(usual: int, picture: Image.Image) -> int:
+    return usual * (4 if is_panorama(picture.size) else 1)
 
 
 def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:

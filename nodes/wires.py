@@ -1,6 +1,7 @@
 """What travels between nodes, and how the host's tensors and names become ours."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -12,8 +13,8 @@ from PIL import Image
 
 from ..kinemask import limits
 from ..kinemask.arrows import Arrow, Size, check_count
-from ..kinemask.errors import KineMaskError
-from ..kinemask.picture import Mask, check_size
+from ..kinemask.errors import KineMaskError, require_python
+from ..kinemask.picture import Mask, check_size, displayed
 
 if TYPE_CHECKING:
     from ..kinemask.draft import Stage
@@ -47,9 +48,23 @@ def size_inputs(otherwise: str) -> dict[str, Any]:
     return {side: whole(0, limits.VIDEO_SIDE, f"0 {otherwise}.", step=2) for side in ("width", "height")}
 
 
+def validated(*checks: Callable[[], object]) -> bool | str:
+    """True, or the first refusal, as the host wants it when a job is queued."""
+    try:
+        for check in checks:
+            check()
+    except KineMaskError as error:
+        return str(error)
+    return True
+
+
 class Node:
     CATEGORY = "KineMask"
     FUNCTION = "run"
+
+    @classmethod
+    def VALIDATE_INPUTS(cls) -> bool | str:
+        return validated(require_python)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +94,8 @@ class Drafted:
         return moving_masks(self.stage)
 
 
-def to_levels(start_level: float = -1, release_level: float = -1) -> tuple[float | None, float | None]:
-    return None if start_level < 0 else start_level, None if release_level < 0 else release_level
+def unless_negative(value: float) -> float | None:
+    return None if value < 0 else value
 
 
 def to_picture(image: torch.Tensor) -> Image.Image:
@@ -89,10 +104,9 @@ def to_picture(image: torch.Tensor) -> Image.Image:
     if len(image) != 1:
         raise KineMaskError(f"Arrows go on one picture, and this batch has {len(image)}. Pick one with ImageFromBatch.")
     check_size((image.shape[2], image.shape[1]))
-    rgb = image[0, ..., :3] if image.shape[3] >= 3 else image[0, ..., :1].expand(-1, -1, 3)
     # In strips: a float copy of a 50-megapixel photo would take 600 MB.
-    strips = [(strip.float() * 255).round_().clamp_(0, 255).byte() for strip in rgb.split(64)]
-    return Image.fromarray(torch.cat(strips).cpu().numpy())
+    strips = [(strip.float() * 255).round_().clamp_(0, 255).byte() for strip in image[0].split(64)]
+    return displayed(Image.fromarray(torch.cat(strips).squeeze(2).cpu().numpy()))
 
 
 def to_image(picture: Image.Image) -> torch.Tensor:

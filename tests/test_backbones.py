@@ -11,7 +11,7 @@ import pytest
 import torch
 from accelerate.state import AcceleratorState
 
-from kinemask.backbones import FAMILIES, open_backbone
+from kinemask.backbones import FAMILIES, open_backbone, wan
 from kinemask.cli import commands
 from kinemask.config import Recipe, load_config
 from kinemask.controlnet import Control, ControlNet, Layout, open_controlnet, predict
@@ -34,6 +34,8 @@ every_family = pytest.mark.parametrize("family", tiny.SAVERS)
 flow_families = pytest.mark.parametrize("family", ["wan", "cosmos"])
 PUSH = disc_push(tiny.SIZE, (40, 32), 12, (20, 0))
 PROMPT = tiny.PROMPT + ",\n  the block\u2019s edge"
+# As Wan's own config has it, full-width commas included.
+WAN_NEGATIVE = wan.NEGATIVE_PROMPT.replace(",", "\uff0c")
 RECIPE = Recipe(
     steps=4, batch=2, micro_batch=2, learning_rate=3e-3, warmup_steps=0, precision="no", layers=2, workers=0
 )
@@ -60,6 +62,7 @@ def stock(family, folder, push=PUSH, dtype=torch.float32):
     pipeline = tiny.stock_pipeline(family, folder, dtype).to(Runtime().device)
     width, height = push.picture.size
     shape = {"width": width, "height": height, "num_frames": tiny.FRAMES, "num_inference_steps": 3}
+    shape |= {"negative_prompt": WAN_NEGATIVE} if family == "wan" else {}
     generator = torch.Generator().manual_seed(7)
     return pipeline(image=push.picture, prompt=PROMPT, generator=generator, output_type="np", **shape).frames[0]
 

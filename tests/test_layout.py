@@ -13,7 +13,7 @@ from .support import ROOT
 # A module may import its own package, and anything on an earlier line.
 LAYERS = [
     "catalog limits errors",
-    "streaming kernels",
+    "streaming kernels lists",
     "files foreign runtime physics",
     "arrows checkpoints hub",
     "camera picture video sweeps examples",
@@ -72,12 +72,13 @@ def test_nothing_that_the_registry_bans_is_called():
         assert not {"eval", "exec"} & {getattr(call, "id", "") for call in calls}, path
 
 
-def test_the_registry_finds_a_version_and_dependencies_have_one_source():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    text = (ROOT / project["tool"]["comfy"]["version"]["path"]).read_text()
-    assert re.search(r'^__version__ = "(\d+\.\d+\.\d+)"$', text, re.MULTILINE)[1] == kinemask.__version__
-    assert project["tool"]["setuptools"]["dynamic"]["dependencies"] == {"file": ["requirements.txt"]}
-    assert all(re.fullmatch(r"[\w-]+>=[\d.]+", line) for line in (ROOT / "requirements.txt").read_text().split())
+def test_manager_finds_a_version_and_the_hosts_requirements_are_ours_without_torch():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["version"] == kinemask.__version__
+    _comment, option, *lines = (ROOT / "requirements.txt").read_text().splitlines()
+    assert option == "--no-binary torch"
+    assert lines == [line for line in project["dependencies"] if not line.startswith("torch>")]
+    assert all(re.fullmatch(r"[\w-]+>=[\d.]+", line) for line in lines)
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))])

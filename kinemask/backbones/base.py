@@ -19,6 +19,7 @@ from ..errors import KineMaskError, required
 from ..kernels import Kernels
 from ..runtime import Runtime, Weights
 from .folder import ModelFolder
+from .tiling import through_vae
 
 TEXT_WORK_BYTES = 2**30  # an estimate
 
@@ -187,12 +188,19 @@ class Backbone(ABC):
         text = self.embed(prompts, runtime)
         key = hashlib.sha256(picture.contiguous().numpy().data).digest(), picture.shape
         if key not in self._pictures:  # so that a new seed, arrow or prompt does not bring the VAE back
-            self._pictures[key] = self._posterior(picture, runtime).cpu()
+            self._pictures[key] = self._encoded("Encoding the picture", picture, runtime).cpu()
         return self.conditioning(self._draw(self._pictures[key].to(runtime.device), generator), text, frames)
 
     def encode(self, pixels: Tensor, generator: torch.Generator, runtime: Runtime) -> Tensor:
         """Pixels in [-1, 1] to latents."""
-        return self._draw(self._posterior(pixels, runtime), generator)
+        return self._draw(self._encoded("Encoding the video", pixels, runtime), generator)
+
+    def _encoded(self, stage: str, pixels: Tensor, runtime: Runtime) -> Tensor:
+        def work(backbone: Backbone, runtime: Runtime) -> Tensor:
+            return backbone._posterior(pixels, runtime)
+
+        frames, height, width = pixels.shape[2:]
+        return through_vae(stage, work, (frames, height, width), self, runtime).to(runtime.device, self.dtype)
 
     def _draw(self, posterior: Tensor, generator: torch.Generator) -> Tensor:
         return posterior
@@ -210,6 +218,18 @@ class Backbone(ABC):
     @abstractmethod
     def vae_bytes(self, frames: int, height: int, width: int) -> int:
         """An estimate of the activations of encoding or decoding such a video in one piece."""
+
+    @abstractmethod
+    def unfolded_bytes(self, frames: int, height: int, width: int) -> int:
+        """What its largest convolution needs on top of that without cuDNN: 27 copies of its input."""
+
+    @abstractmethod
+    def tile_vae(self, vae: Any, side: int) -> None:
+        """Makes it work in square tiles that overlap by a quarter."""
+
+    @abstractmethod
+    def reset_vae(self, vae: Any) -> None:
+        """Ends tiling, and drops what an unfinished call left behind."""
 
     @abstractmethod
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:

@@ -1,5 +1,6 @@
 """CogVideoX image-to-video, the paper's backbone. Inside it, tensors are (B, T, C, H, W)."""
 
+import unicodedata
 from functools import cached_property, partial
 from typing import Any
 
@@ -70,6 +71,21 @@ class CogVideoX(Backbone):
             fixed=config.get("use_learned_positional_embeddings", False),
         )
 
+    def check_prompt(self, prompt: str, name: str = "prompt") -> None:
+        """T5 reads any run of characters that it lacks as one unknown token, so two such prompts give one video."""
+        super().check_prompt(prompt, name)
+        if not self.spec.prompt_tokens or not prompt.strip():
+            return
+        letters = [each for each in dict.fromkeys(prompt) if each.isalpha()]
+        unknown = [each for each in letters if self.tokenizer.unk_token_id in self._token_ids(each)]
+        # A rare accent costs one letter of one word, and the rest of the prompt still holds.
+        lost = "".join(each for each in unknown if not unicodedata.name(each, "").startswith("LATIN"))
+        if lost or not letters:
+            raise KineMaskError(
+                f"CogVideoX reads English, and not {(lost or prompt)[:12]!r} in the {name}. Write it in English. "
+                "Wan reads Chinese and other languages too."
+            )
+
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
         tokens = self.tokenizer(prompt, padding="max_length", max_length=self.spec.prompt_tokens, return_tensors="pt")
         # No attention mask: the model was trained on embeddings that attend to the padding.
@@ -77,7 +93,7 @@ class CogVideoX(Backbone):
         return embedding
 
     def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
-        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(*pixels.shape[2:]))
+        vae = self.vae.on_device(runtime)
         moments: Tensor = vae.encode(pixels.to(runtime.device, self.dtype)).latent_dist.parameters
         return moments
 
@@ -90,10 +106,18 @@ class CogVideoX(Backbone):
         """The VAE works on up to 9 frames at once, with about ten 256-channel tensors alive, and needs workspace."""
         return 12 * 256 * min(frames, 9) * height * width * self.dtype.itemsize
 
+    def unfolded_bytes(self, frames: int, height: int, width: int) -> int:
+        return 27 * 256 * min(frames, 9) * height * width * self.dtype.itemsize
+
+    def tile_vae(self, vae: Any, side: int) -> None:
+        vae.enable_tiling(side, side, 1 / 4, 1 / 4)
+
+    def reset_vae(self, vae: Any) -> None:
+        vae.disable_tiling()
+
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
-        frames, height, width = latents.shape[2:]
-        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(frames * 4, height * 8, width * 8))
-        pixels: Tensor = vae.decode(1 / vae.config.scaling_factor * latents).sample
+        vae = self.vae.on_device(runtime)
+        pixels: Tensor = vae.decode(1 / vae.config.scaling_factor * latents.to(runtime.device, self.dtype)).sample
         return pixels
 
     def conditioning(self, picture: Tensor, text: Tensor, frames: int) -> Conditioning:

@@ -1,9 +1,8 @@
 """Cosmos-Predict2.5-2B, with the guardrail that its licence requires."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,13 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..checkpoints import BUILDING
-from ..errors import KineMaskError, first_line, required
+from ..errors import KineMaskError, first_line, how_to_install, required
 from ..kernels import Kernels
-from ..runtime import Runtime, Weights
+from ..runtime import Runtime, Weights, if_it_fits
 from .base import Anatomy, Conditioning, Spec
 from .flow import Flow, FlowSolver, frame_times, with_picture
 from .folder import ModelFolder
 
+T = TypeVar("T")
 SYSTEM_PROMPT = "You are a helpful assistant who will provide prompts to an image generator."  # as in its training
 PICTURE_TIME = 1e-4
 GUARDRAIL_BYTES = 10 * 2**30  # an estimate: a 3-billion-parameter judge of text, and a face detector
@@ -102,13 +102,12 @@ class Cosmos(Flow):
         return nn.functional.gelu(nn.functional.linear(text, projection.weight.to(text), projection.bias.to(text)))
 
     def screen_prompt(self, prompt: str, runtime: Runtime) -> None:
-        with self._guardrail.on_device(runtime) as checker:
-            if not checker.check_text_safety(prompt):
-                raise KineMaskError("Cosmos's guardrail, which its licence requires, refused the prompt. Reword it.")
+        if not self._guardrail.run(lambda checker: checker.check_text_safety(prompt), runtime):
+            raise KineMaskError("Cosmos's guardrail, which its licence requires, refused the prompt. Reword it.")
 
     def screen_video(self, frames: NDArray[np.float32], runtime: Runtime) -> NDArray[Any]:
-        with self._guardrail.on_device(runtime) as checker:
-            screened = checker.check_video_safety(np.stack([np.rint(each * 255).astype(np.uint8) for each in frames]))
+        video = np.stack([np.rint(each * 255).astype(np.uint8) for each in frames])
+        screened = self._guardrail.run(lambda checker: checker.check_video_safety(video), runtime)
         if screened is None:
             raise KineMaskError("Cosmos's guardrail, which its licence requires, refused the video.")
         return np.asarray(screened)  # with faces blurred
@@ -142,7 +141,7 @@ class _Guardrail:
         except Exception as error:  # a broken install raises anything
             raise KineMaskError(
                 f"Cosmos's licence requires its guardrail, which is missing or broken ({first_line(error)}). "
-                "With the Python that runs KineMask, run: python -m pip install cosmos-guardrail"
+                + how_to_install("cosmos-guardrail")
             ) from error
         self._class = CosmosSafetyChecker
         self._checker: Any = None
@@ -157,14 +156,19 @@ class _Guardrail:
                 "nvidia/Cosmos-1.0-Guardrail and nvidia/Cosmos-Guardrail1 on huggingface.co, then set HF_TOKEN."
             ) from error
 
-    @contextmanager
-    def on_device(self, runtime: Runtime) -> Iterator[Any]:
+    def run(self, check: Callable[[Any], T], runtime: Runtime) -> T:
+        """On the device if it has room for all of the checker, and otherwise on the CPU."""
         runtime.report("Running the guardrail", 0, 1)
-        checker = self._checker = self._checker or runtime.wait_for(self._load)
+        self._checker = self._checker or runtime.wait_for(self._load)
+        verdicts = None if runtime.excess(GUARDRAIL_BYTES) else if_it_fits(lambda: [self._visit(check, runtime)])
+        [verdict] = verdicts or [check(self._checker)]
+        runtime.report("Running the guardrail", 1, 1)
+        return verdict
+
+    def _visit(self, check: Callable[[Any], T], runtime: Runtime) -> T:
         runtime.make_room(GUARDRAIL_BYTES)
         try:
-            checker.to(runtime.device)
-            yield checker
+            self._checker.to(runtime.device)
+            return check(self._checker)
         finally:
-            checker.to("cpu")
-        runtime.report("Running the guardrail", 1, 1)
+            self._checker.to("cpu")

@@ -36,16 +36,15 @@ class Flow(Backbone):
         """Other models are built from the same classes."""
 
     def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
-        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(*pixels.shape[2:]))
+        vae = self.vae.on_device(runtime)
         latents: Tensor = vae.encode(pixels.to(runtime.device, self.dtype)).latent_dist.mode()
         mean, deviation = self._statistics(runtime)
         return ((latents.float() - mean) / deviation).to(self.dtype)
 
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
-        height, width = (side * self.anatomy.latent_side for side in latents.shape[3:])
-        vae = self.vae.on_device(runtime, work_bytes=self.vae_bytes(latents.shape[2] * 4, height, width))
+        vae = self.vae.on_device(runtime)
         mean, deviation = self._statistics(runtime)
-        pixels: Tensor = vae.decode((latents * deviation + mean).to(self.dtype)).sample
+        pixels: Tensor = vae.decode((latents.to(runtime.device) * deviation + mean).to(self.dtype)).sample
         return pixels
 
     def _statistics(self, runtime: Runtime) -> Tensor:
@@ -55,6 +54,16 @@ class Flow(Backbone):
     def vae_bytes(self, frames: int, height: int, width: int) -> int:
         """The VAE works on one latent frame at a time, so the video's length hardly counts."""
         return 8000 * height * width * self.dtype.itemsize
+
+    def unfolded_bytes(self, frames: int, height: int, width: int) -> int:
+        return 27 * 128 * min(frames, 4) * height * width * self.dtype.itemsize
+
+    def tile_vae(self, vae: Any, side: int) -> None:
+        vae.enable_tiling(side, side, side * 3 // 4, side * 3 // 4)
+
+    def reset_vae(self, vae: Any) -> None:
+        vae.disable_tiling()
+        vae.clear_cache()
 
     def conditioning(self, picture: Tensor, text: Tensor, frames: int) -> Conditioning:
         return Conditioning(text, picture.expand(-1, -1, (frames - 1) // self.spec.frame_multiple + 1, -1, -1), None)

@@ -110,8 +110,11 @@ class Nano(CogVideoX):
     def vae_bytes(self, frames: int, height: int, width: int) -> int:
         return 0
 
+    def reset_vae(self, vae: Any) -> None:
+        """The codec has no tiles."""
+
     def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
-        pixels: Tensor = self.vae.on_device(runtime).decode(latents.float())
+        pixels: Tensor = self.vae.on_device(runtime).decode(latents.to(runtime.device, torch.float32))
         return pixels
 
     def _through_time(self, picture: Tensor, latent_frames: int) -> Tensor:

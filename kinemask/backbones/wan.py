@@ -13,8 +13,14 @@ from .base import Anatomy, Conditioning, Spec
 from .flow import Flow, FlowSolver, frame_times, with_picture
 from .folder import ModelFolder
 
-# Its training captions had their quotes straightened, and language models write curly ones.
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+# Its authors' standard one (Apache-2.0): garish, overexposed, static, blurred, subtitles, deformed, and so on.
+NEGATIVE_PROMPT = (
+    "色调艳丽,过曝,静态,细节模糊不清,字幕,风格,作品,画作,画面,静止,整体发灰,最差质量,"
+    "低质量,JPEG压缩残留,丑陋的,残缺的,多余的手指,画得不好的手部,画得不好的脸部,畸形的,毁"
+    "容的,形态畸形的肢体,手指融合,静止不动的画面,杂乱的背景,三条腿,背景人很多,倒着走"
+)
+# Its training captions had their quotes straightened and their full-width punctuation narrowed.
+_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"") | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 def _add_tokens(embedded: Tensor, tokens: Tensor) -> Tensor:
@@ -43,6 +49,7 @@ class Wan(Flow):
         frame_multiple=4,
         fixed=False,
         portrait=True,
+        negative_prompt=NEGATIVE_PROMPT,
     )
     time_scale = 1000
 
@@ -58,7 +65,7 @@ class Wan(Flow):
             raise KineMaskError(f"{self.folder.name} is a Wan model that is not supported. Use Wan2.2-TI2V-5B.")
 
     def _token_ids(self, prompt: str) -> list[int]:
-        return super()._token_ids(" ".join(prompt.translate(_STRAIGHT_QUOTES).split()))
+        return super()._token_ids(" ".join(prompt.translate(_PLAIN).split()))
 
     def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
         # The stock pipeline encodes the padding too, masked, and then replaces it with zeros.

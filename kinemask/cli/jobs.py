@@ -16,9 +16,9 @@ from .. import catalog
 from ..arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
 from ..errors import KineMaskError
 from ..files import check_output
+from ..lists import parse_masses
 from ..picture import Mask, read_labels, read_picture
 from ..push import Push, check_mask_size
-from ..sweeps import parse_numbers
 from ..tuning import Tuning
 from .base import PATH
 
@@ -110,7 +110,7 @@ def read_job(suffix: str, options: dict[str, Any], extras: dict[str, Path | None
     given, objects = _read_masks(files["masks"], picture, arrows) if files["masks"] else (None, None)
     surface = read_labels(files["surface"]) > 0 if files["surface"] else None
     physics = {name: options.pop(name) for name in _PHYSICS if name in options}
-    masses = parse_numbers(options.pop("masses", ""), "masses")
+    masses = parse_masses(options.pop("masses", ""))
     tuning = Tuning(**physics, masses=masses, objects=objects, surface=surface)
     tuning.check(picture.size)
     return Job(picture, arrows, given, tuning, sam2, output)

@@ -96,7 +96,7 @@ def draft_command(size: Size | None, frames: int, preview: Path | None, tracks: 
 @click.option("--signal", type=click.Choice(catalog.SIGNALS), help="What a ControlNet without metadata was trained on.")
 @click.option("--control-weight", type=float, help="By default the ControlNet's own, which is 0.5 in the paper.")
 @click.option("--prompt", help="What happens. By default a vision model predicts it, which needs OPENAI_API_KEY.")
-@click.option("--negative-prompt", default="", help="What to steer away from.")
+@click.option("--negative-prompt", default="", help="What to steer away from. By default the backbone's own.")
 @click.option("--event-model", default=catalog.EVENT_MODEL, help="The vision model that predicts the prompt.")
 @click.option("--size", callback=parse_size, metavar="WxH", help="By default the ControlNet's, or the backbone's.")
 @click.option("--frames", type=int, help="By default the ControlNet's, or the backbone's.")
@@ -130,9 +130,9 @@ def generate_command(
     from ..backbones import open_backbone
     from ..controlnet import open_controlnet
     from ..draft import simulate
-    from ..events import predict_event
+    from ..events import credentials, predict_event
     from ..sampling import check_prompt, settings_for
-    from ..steering import Steering, check_dense, generate_steered
+    from ..steering import Steering, check_dense, check_steering, generate_steered
 
     runtime, segmenter = terminal(), job.segmenter
     checkpoint = open_controlnet(controlnet, signal) if controlnet else None
@@ -141,11 +141,15 @@ def generate_command(
     kernels = {name: options.pop(name) for name in ("compile", "attention")}
     model = open_backbone(backbone, precision, runtime, **kernels)
     settings = settings_for(model, checkpoint, picture_size=job.picture.size, **options)
-    if prompt is None and model.spec.prompt_tokens:
-        prompt = predict_event(job.picture, job.arrows, event_model, runtime)
-        runtime.note(f"The predicted prompt is: {prompt}")
-    check_prompt(prompt or "", model)
+    if predicted := prompt is None and model.spec.prompt_tokens:
+        credentials()
+    else:
+        check_prompt(prompt or "", model)
     push = job.push(runtime)
     simulation = simulate(push, segmenter, job.tuning, runtime) if guided or dense else None
     steering = Steering(push, simulation if guided else None, simulation if dense else None)
+    check_steering(steering, checkpoint, settings)
+    if predicted:  # last, since it costs money
+        prompt = predict_event(job.picture, job.arrows, event_model, runtime)
+        runtime.note(f"The predicted prompt is: {prompt}")
     generate_steered(steering, prompt or "", model, checkpoint, settings, runtime).save(job.output)

@@ -1,6 +1,7 @@
 """A draft's motion as the control videos that VACE, Fun-Control and LTX's IC-LoRAs were trained on."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,8 +52,10 @@ def control_video(
         return Video(frames, stage.fps), masks
     if kind == "depth":
         drawn = simulated_depth(stage) if depth is None else moved_depth(stage, depth)
+    elif kind == "spots":
+        drawn = spots(tracks(stage), stage.size)
     else:
-        drawn = {"spots": spots, "trails": trails}[kind](tracks(stage), stage.size)
+        drawn = trails(tracks(stage), stage.size, stage.check)
     return Video(drawn, stage.fps), np.ones(drawn.shape[:3], bool)
 
 
@@ -81,7 +84,7 @@ def spots(tracks: Tracks, size: Size) -> Frames:
     return np.repeat(video[..., None], 3, axis=3)
 
 
-def trails(tracks: Tracks, size: Size) -> Frames:
+def trails(tracks: Tracks, size: Size, check: Callable[[], None] = lambda: None) -> Frames:
     """Each track's last 50 frames as dots on black."""
     large = np.array(size) * TRAIL_LINES // min(size)
     paths = np.rint(tracks.paths * large / size).astype(int)
@@ -94,6 +97,7 @@ def trails(tracks: Tracks, size: Size) -> Frames:
     ]
     video = np.empty((len(paths), *size[::-1], 3), np.uint8)
     for frame in range(len(paths)):
+        check()
         canvas = Image.new("RGB", tuple(large.tolist()))
         draw = ImageDraw.Draw(canvas)
         for age in range(min(frame, TRAIL_FRAMES), -1, -1):

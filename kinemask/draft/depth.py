@@ -28,6 +28,7 @@ def moved_depth(stage: Stage, depth: Image.Image) -> NDArray[np.uint8]:
     plate, video = first.copy(), np.empty((stage.frames, *first.shape), np.uint8)
     waiting, halo = dict(stage.things), round(HALO * max(1.0, stage.zoom))
     for frame, seen in enumerate(stage.labels):
+        stage.check()
         for index in [index for index in waiting if stage.poses.started[frame, index]]:
             _fill_behind(plate, waiting.pop(index), [*waiting.values()], halo)
         values = plate.copy()
@@ -59,6 +60,7 @@ def simulated_depth(stage: Stage) -> NDArray[np.uint8]:
     far, near = 1 / first.max(), 1 / first.min()
     video = np.empty(seen.shape, np.uint8)
     for frame in range(stage.frames):
+        stage.check()
         if frame and not stage.changed(frame):
             video[frame] = video[frame - 1]
             continue

@@ -34,6 +34,7 @@ def velocity_masks(stage: Stage) -> velocity.Field:
     arrows[..., 1:] *= drawn / np.maximum(simulated, 1e-9)
     video, numbers = velocity.velocity_mask(push, stage.frames), np.arange(1, count + 1)[:, None, None]
     for frame, seen in enumerate(stage.labels[1:], 1):
+        stage.check()
         video[:, frame] = velocity.encode(seen == numbers, arrows[frame] * (np.abs(arrows[frame]) > 0.02))
     return video
 

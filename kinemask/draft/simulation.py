@@ -10,7 +10,7 @@ from .. import physics
 from ..arrows import FULL_SCALE
 from ..camera import Camera
 from ..physics import Array
-from ..picture import Fit, Mask
+from ..picture import Fit, Mask, is_panorama
 from ..push import Push
 from ..runtime import Runtime
 from ..selection import Segmenter
@@ -20,9 +20,8 @@ from .poses import Poses, moved, poses_of
 from .search import Search, is_furniture
 from .surface import Edges, Surface, covers, find_edges, find_surface
 from .things import Thing, grown, hull, polygon_mask
-from .viewpoint import camera_for, guess_pitch
+from .viewpoint import SIDE, camera_for, guess_pitch
 
-SIDE = 720  # the longer side of the picture that is studied
 STEP = 1 / 96  # seconds between the poses that are kept
 SLOW_MOTION = 4  # a real slide is over in a blink
 LONGEST = 8  # seconds
@@ -77,7 +76,10 @@ def simulate(
 
 def _study_fit(push: Push) -> Fit:
     source = push.picture.size
-    width, height = (max(8, round(side * SIDE / max(source))) for side in source)
+    scale = SIDE / max(source)
+    if is_panorama(source):  # studied as a row of ordinary pictures, or its objects would be specks
+        scale = min(SIDE / 1.5 / min(source), 8 * scale)
+    width, height = (max(8, round(side * scale)) for side in source)
     return Fit.keeping((0, 0, *source), source, (width, height))
 
 

@@ -1,6 +1,7 @@
 """A simulation as one video sees it: at its size, in its window on the picture, at its frames."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from ..arrows import Size
 from ..physics import Array
 from ..picture import Mask
-from ..video import check_shape
+from ..video import check_rate, check_shape
 from .cutouts import Layer
 from .poses import moved
 from .simulation import Simulation
@@ -21,9 +22,14 @@ BENEFIT = 40  # pixels of doubt: furniture must be this much nearer to hide an o
 
 
 class Stage:
-    def __init__(self, simulation: Simulation, size: Size, frames: int, fps: int) -> None:
+    def __init__(
+        self, simulation: Simulation, size: Size, frames: int, fps: float, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` raises if the job has been cancelled. All that draws frames calls it for each."""
         check_shape(size, frames)
+        check_rate(fps)
         self.simulation, self.size, self.frames, self.fps = simulation, size, frames, fps
+        self.check = check
         self.fit = simulation.push.fit_for(size)
         self.push = simulation.push.fitted(self.fit)
         self.poses = simulation.poses.at(simulation.moments(frames, fps))
@@ -117,6 +123,7 @@ class Stage:
         outlines = {thing: _outline(thing) for thing in (*self.things.values(), *self.scenery)}
         video = np.empty((self.frames, *self.size[::-1]), np.uint8)
         for frame in range(self.frames):
+            self.check()
             if frame and not self.changed(frame):
                 video[frame] = video[frame - 1]
                 continue

@@ -1,4 +1,4 @@
-"""Guesses the camera. The picture's longer side counts as a metre."""
+"""Guesses the camera."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from ..arrows import Size
 from ..camera import Camera
 from .things import Thing
 
+SIDE = 720  # pixels to a metre, and the longer side of the picture that is studied
 FOCAL = 1.5  # of the longer side, like a 54 mm lens
 LOWEST = 20.0  # degrees. From lower still, a pixel's error in an outline would be a wide miss on the floor.
 FROM_ABOVE = 60.0  # from here up, an outline is an object's plan, not its side
@@ -18,7 +19,7 @@ def camera_for(size: Size, pitch: float, things: Sequence[Thing]) -> Camera:
     """Its lens is made longer if the horizon would come down to where an object stands."""
     highest = size[1] / 2 - min(thing.box[3] for thing in things)
     focal = max(FOCAL * max(size), 2 * highest / math.tan(math.radians(pitch)))
-    return Camera(size, pitch, 2 * math.degrees(math.atan(size[0] / 2 / focal)), size[0] / max(size))
+    return Camera(size, pitch, 2 * math.degrees(math.atan(size[0] / 2 / focal)), size[0] / SIDE)
 
 
 def guess_pitch(things: Sequence[Thing], surface: Thing | None) -> float:

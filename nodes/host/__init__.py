@@ -4,7 +4,6 @@ import io
 import logging
 import shutil
 import sys
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,9 @@ from PIL import Image
 from ...kinemask import examples
 from ...kinemask.errors import KineMaskError, first_line
 from ...kinemask.files import replacing
+from ...kinemask.picture import digest
 from ...kinemask.runtime import Preview, Runtime, Weights
+from ...kinemask.streaming import bytes_of
 from .. import wires
 from ..graph import Place
 
@@ -90,12 +91,13 @@ def load_picture(name: str) -> Image.Image:
 
 
 def show(picture: Image.Image) -> dict[str, str]:
-    """Saves a temporary picture, and returns the reference that the frontend fetches it by."""
+    """Saves a temporary picture, once however often it is shown, and returns the frontend's reference to it."""
     import folder_paths
 
-    path = Path(folder_paths.get_temp_directory()) / f"kinemask_{uuid.uuid4().hex}.png"
-    with replacing(path) as scratch:
-        picture.save(scratch, "PNG", compress_level=0)
+    path = Path(folder_paths.get_temp_directory()) / f"kinemask_{digest(picture)}.png"
+    if not path.exists():
+        with replacing(path) as scratch:
+            picture.save(scratch, "PNG", compress_level=1)
     return {"filename": path.name, "subfolder": "", "type": "temp"}
 
 
@@ -118,11 +120,13 @@ class HostRuntime(Runtime):
         self._bar = utils.ProgressBar(1)
 
     def capacity(self) -> int | None:
-        if self.device.type != "cuda":
+        if self.device.type == "cpu":
             return None
         loaded = filter(None, self._memory.loaded_models())
-        held = sum(model.loaded_size() for model in loaded if model.load_device == self.device)
-        return int(self._memory.get_free_memory(self.device) + held - self._memory.extra_reserved_memory())
+        # Under --highvram the host's own models have nowhere to go.
+        held = sum(model.loaded_size() for model in loaded if model.load_device == self.device != model.offload_device)
+        free = self._free_bytes() if self.device.type == "mps" else self._memory.get_free_memory(self.device)
+        return int(free + held - self._memory.extra_reserved_memory())
 
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         for model in models:
@@ -152,13 +156,18 @@ class HostRuntime(Runtime):
 
 
 def _patcher(module: torch.nn.Module, device: torch.device) -> Any:
-    from comfy import model_management, model_patcher
+    from comfy import model_patcher
 
     class Whole(model_patcher.ModelPatcher):
-        """Partial unloading would leave plain torch layers split between devices."""
+        """Plain torch layers cannot run while some are in RAM, which --novram asks for even of a full load."""
+
+        def partially_load(self, device_to: torch.device, _extra_memory: float = 0, **options: Any) -> Any:
+            return super().partially_load(device_to, 1e32, **options)
 
         def partially_unload(self, *_: Any, **__: Any) -> int:
             return 0
 
     # The host sets `device` on a model, and that is read-only on diffusers' and transformers' classes.
-    return Whole(torch.nn.ModuleDict({"model": module}), device, model_management.unet_offload_device())
+    wrapped = torch.nn.ModuleDict({"model": module})
+    # They leave for RAM even under --highvram, and are counted here because the host takes float8 for 16 bits.
+    return Whole(wrapped, device, torch.device("cpu"), size=bytes_of(module))

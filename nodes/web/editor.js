@@ -92,8 +92,13 @@ export class Editor {
     this.stage.draw(this.picture, this.arrows, this.selected, this.masks);
     this.toolbar.draw();
     this.hint.textContent = this.hint.title = this.#hint();
+    this.hint.classList.toggle("problem", this.hint.textContent === this.#failure?.message);
     this.root.classList.toggle("empty", !this.picture || !this.arrows.length);
     this.root.setAttribute("aria-busy", this.masks.busy || Boolean(this.#source && !this.picture && !this.#problem));
+  }
+
+  get #failure() {
+    return this.arrows.map((arrow) => this.masks.of(arrow)).find((mask) => mask instanceof Error);
   }
 
   #hint() {
@@ -106,8 +111,7 @@ export class Editor {
     if (this.leftOver) return "New picture. Drag from an object, and the old arrows go.";
     if (!this.model) return "Connect KineMask Select and Load SAM2 to see masks here.";
     if (this.masks.busy) return "Finding the object… The first time also loads SAM2.";
-    const failure = this.arrows.map((arrow) => this.masks.of(arrow)).find((mask) => mask instanceof Error);
-    return failure?.message ?? "Wrong mask? Click the tail. Drag from another object to push it too.";
+    return this.#failure?.message ?? "Wrong mask? Click the tail. Drag from another object to push it too.";
   }
 
   select(index) {

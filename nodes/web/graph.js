@@ -1,6 +1,7 @@
 // Reads the graph around a node.
 
 import { app } from "../../scripts/app.js";
+import { parse } from "./arrows.js";
 
 const BYPASSED = 4;
 
@@ -47,6 +48,34 @@ export function sam2Of(node) {
   const user = users.find((other) => other.type === "KineMaskSelect") ?? users[0];
   const loader = user && source(user, "sam2");
   return loader?.type === "KineMaskLoadSAM2" ? valueOf(loader, "model") : null;
+}
+
+/** The nodes that feed an input, be they outside its subgraph, or inside another. */
+function feeders(node, name) {
+  const link = node.graph.links.get(node.inputs[node.findInputSlot(name)]?.link);
+  if (link?.originIsIoNode) {
+    const outer = graphs().flatMap((graph) => graph.nodes).find((each) => each.subgraph === node.graph);
+    return outer ? feeders(outer, node.graph.inputs[link.origin_slot].name) : [];
+  }
+  const feeder = source(node, name);
+  return feeder ? [feeder, ...(feeder.subgraph?.nodes ?? [])] : [];
+}
+
+export const graphs = () => [app.graph, ...(app.graph.subgraphs?.values() ?? [])];
+
+/** A short name for these inputs' values and all that feeds them. It changes when any of that does. */
+export function upstream(node, names) {
+  const found = new Set(names.flatMap((name) => feeders(node, name)));
+  for (const each of found) for (const input of each.inputs ?? []) feeders(each, input.name).forEach(found.add, found);
+  const text = JSON.stringify([names.map((name) => widget(node, name)?.value), ...[...found].map(settingsOf)]);
+  return [...text].reduce((hash, letter) => Math.imul(hash ^ letter.codePointAt(0), 16777619) >>> 0, 2166136261).toString(36);
+}
+
+function settingsOf(node) {
+  // A mended mask is nothing that the vision model sees.
+  if (node.type === "KineMaskArrows") return parse(widget(node, "arrows").value)?.map(({ tail, head, lift }) => [tail, head, lift]);
+  const saved = (node.widgets ?? []).filter((each) => each.serialize !== false && each.options?.serialize !== false);
+  return [node.type, ...saved.map((each) => each.value)];
 }
 
 /** By the id in the server's events, which is a path when the node is in a subgraph. */

@@ -4,8 +4,8 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { element } from "./dom.js";
 import { Editor } from "./editor.js";
-import { nodeById } from "./graph.js";
-import { Prediction } from "./prediction.js";
+import { graphs, nodeById } from "./graph.js";
+import { arrive, Prediction } from "./prediction.js";
 
 const WATCH_MILLISECONDS = 100;
 const panels = new WeakMap();
@@ -22,18 +22,35 @@ function addEditor(node, name) {
   return { widget, minWidth: 420, minHeight: 380 };
 }
 
-function addPrediction(node) {
-  const prediction = new Prediction(node);
-  const options = { serialize: false, getMinHeight: () => 120 };
-  node.addDOMWidget("prediction", "KINEMASK_PREDICTION", prediction.root, options).serialize = false;
+function addPrediction(node, name) {
+  const prediction = new Prediction(node, (text) => (widget.value = text));
+  const widget = node.addDOMWidget(name, "KINEMASK_PREDICTION", prediction.root, {
+    getValue: () => prediction.saved,
+    setValue: (text) => (prediction.saved = String(text ?? "")),
+    getMinHeight: () => 120,
+  });
+  widget.serializeValue = () => prediction.sent();
   panels.set(node, prediction);
+  return { widget };
 }
 
 function executed({ detail }) {
   const node = nodeById(detail.display_node ?? detail.node);
-  const { kinemask_picture: pictures, kinemask_event: events } = detail.output ?? {};
-  if (pictures && node?.type === "KineMaskArrows") node.properties.kinemask_picture = pictures[0];
-  if (events && node?.type === "KineMaskEventPrompt") node.properties.kinemask_event = events[0];
+  const { kinemask_picture: pictures, kinemask_prediction: predictions } = detail.output ?? {};
+  if (pictures && node?.type === "KineMaskArrows") node.properties.kinemask_picture = JSON.parse(pictures[0]);
+  if (predictions) arrive(predictions);
+}
+
+function failed({ detail }) {
+  if (detail.node_type === "KineMaskEventPrompt") panels.get(nodeById(detail.node_id))?.fail?.(detail.exception_message);
+}
+
+/** An editor follows the graph while it is on show. A prediction may arrive inside a closed subgraph too. */
+function watch() {
+  for (const node of graphs().flatMap((graph) => graph.nodes)) {
+    const panel = panels.get(node);
+    if (node.graph === app.canvas.graph || panel instanceof Prediction) panel?.watch();
+  }
 }
 
 function note({ detail }) {
@@ -42,14 +59,12 @@ function note({ detail }) {
 
 app.registerExtension({
   name: "KineMask",
-  getCustomWidgets: () => ({ KINEMASK_EDITOR: addEditor }),
-  nodeCreated(node) {
-    if (node.comfyClass === "KineMaskEventPrompt") addPrediction(node);
-  },
+  getCustomWidgets: () => ({ KINEMASK_EDITOR: addEditor, KINEMASK_PREDICTION: addPrediction }),
   setup() {
     document.head.append(element("link", { rel: "stylesheet", href: new URL("kinemask.css", import.meta.url) }));
     api.addEventListener("executed", executed);
+    api.addEventListener("execution_error", failed);
     api.addEventListener("kinemask.note", note);
-    setInterval(() => app.canvas.graph?.nodes.forEach((node) => panels.get(node)?.watch()), WATCH_MILLISECONDS);
+    setInterval(watch, WATCH_MILLISECONDS);
   },
 });

@@ -1,51 +1,125 @@
-// Shows the Event Prompt's predicted text on its node, to keep or to ask for again.
+// The Event Prompt's prediction. It is saved with the workflow, and a run uses the text on show.
 
-import { api } from "../../scripts/api.js";
-import { app } from "../../scripts/app.js";
+import { ask } from "./asking.js";
 import { button, element } from "./dom.js";
-import { nodeById, remount, undoable, widget } from "./graph.js";
+import { remount, undoable, upstream, widget } from "./graph.js";
+
+// Answers wait here under the name of the graph that asked, since another tab may be open when they come.
+const arrived = new Map();
+
+function parse(text) {
+  try {
+    const { answers, graph } = JSON.parse(text);
+    return { answers: { ...answers }, graph };
+  } catch {
+    return { answers: {}, graph: "" };
+  }
+}
+
+/** Takes a node's `kinemask_prediction` output. A sweep gives several. */
+export function arrive(outputs) {
+  const all = outputs.map(parse);
+  arrived.set(all[0].graph, { answers: Object.assign({}, ...all.map((each) => each.answers)), graph: all[0].graph });
+}
 
 export class Prediction {
-  constructor(node) {
+  saved = "";
+  #busy = false;
+  #problem = null;
+
+  constructor(node, save) {
     this.node = node;
-    this.text = element("div", { class: "kinemask-event", role: "status" });
-    this.ask = button("Ask", "Ask the vision model now, without making the video", () => this.#ask());
+    this.save = save;
+    this.state = element("div", { class: "kinemask-state" });
+    this.text = element("div");
+    this.ask = button("Ask", "Ask the vision model now, without making the video", (click) => this.#ask(click.detail > 1));
     this.keep = button("Keep and edit", "Copy it into the text above, which is then used as it is", () => this.#keep());
-    const buttons = element("div", { class: "kinemask-toolbar" }, this.ask, this.keep);
-    this.root = element("div", { class: "kinemask-prediction" }, this.text, buttons);
+    const box = element("div", { class: "kinemask-event", role: "status" }, this.state, this.text);
+    this.root = element("div", { class: "kinemask-prediction" }, box, element("div", { class: "kinemask-toolbar" }, this.ask, this.keep));
     this.root.addEventListener("pointerdown", (event) => event.button === 0 && event.stopPropagation());
   }
 
-  get event() {
-    return this.node.properties.kinemask_event ?? "";
+  get #texts() {
+    const texts = Object.values(parse(this.saved).answers);
+    return texts.length ? texts : [this.node.properties.kinemask_event].filter(Boolean); // where 0.2.0 saved it
+  }
+
+  get #isTyped() {
+    return Boolean(widget(this.node, "text").value.trim());
+  }
+
+  #graph() {
+    return upstream(this.node, ["arrows", "model", "seed"]);
+  }
+
+  /** For a run. The node itself decides whether an answer still holds. */
+  sent() {
+    return this.#isTyped ? "" : this.#withGraph();
+  }
+
+  #withGraph() {
+    return JSON.stringify({ answers: parse(this.saved).answers, graph: this.#graph() });
+  }
+
+  fail(text) {
+    this.#problem = { text: text.trim(), graph: this.#graph() };
   }
 
   watch() {
     remount(this.node, this.root);
-    const text = this.event || "The model's prediction appears here.";
-    if (this.text.textContent !== text) this.text.textContent = text;
-    this.text.classList.toggle("unused", !this.event || Boolean(widget(this.node, "text").value.trim()));
-    this.ask.firstChild.data = this.event ? "Ask again" : "Ask";
-    this.keep.disabled = !this.event;
+    const graph = this.#graph();
+    if (arrived.has(graph)) this.#adopt(graph);
+    if (this.#problem?.graph !== graph) this.#problem = null;
+    const texts = this.#texts;
+    const isCurrent = texts.length > 0 && parse(this.saved).graph === graph;
+    show(this.state, this.#state(texts, isCurrent));
+    show(this.text, texts.join("\n\n"));
+    show(this.ask, this.#busy ? "Asking…" : isCurrent ? "Ask again" : "Ask");
+    this.state.classList.toggle("problem", Boolean(this.#problem || (texts.length && !isCurrent)));
+    this.text.classList.toggle("unused", !isCurrent || this.#isTyped);
+    this.root.setAttribute("aria-busy", this.#busy);
+    this.ask.disabled = this.#busy;
+    this.keep.disabled = texts.length !== 1;
+  }
+
+  #state(texts, isCurrent) {
+    if (this.#busy) return "Asking the vision model…";
+    if (this.#problem) return this.#problem.text;
+    if (!texts.length) return "The model's prediction appears here.";
+    if (!isCurrent) return `Out of date: the picture, an arrow or a setting has changed.${this.#isTyped ? "" : " Run asks again."}`;
+    return this.#isTyped ? "Not used while there is text above." : "";
+  }
+
+  #adopt(graph) {
+    const text = JSON.stringify(arrived.get(graph));
+    arrived.delete(graph);
+    this.#problem = null;
+    if (text !== this.saved) undoable(() => this.save(text));
   }
 
   #keep() {
-    undoable(() => (widget(this.node, "text").value = this.event));
+    undoable(() => (widget(this.node, "text").value = this.#texts[0]));
     this.watch();
   }
 
-  /** Runs the graph as far as this node. The host keeps the answer, so the next Run does not pay for it again. */
-  async #ask() {
-    if (this.event) undoable(() => (widget(this.node, "seed").value += 1));
-    const prompt = await app.graphToPrompt();
-    const id = Object.keys(prompt.output).find((each) => nodeById(each) === this.node);
-    if (!id) return;
-    prompt.output[id].inputs.text = "";
-    prompt.output.kinemask_ask = { class_type: "PreviewAny", inputs: { source: [id, 0] } };
+  async #ask(isSecondClick) {
+    if (this.#busy || isSecondClick) return;
+    const seed = widget(this.node, "seed");
+    const again = Number(parse(this.saved).graph === this.#graph());
+    this.#busy = true;
+    seed.value += again;
+    this.watch();
     try {
-      await api.queuePrompt(0, prompt, { partialExecutionTargets: ["kinemask_ask"] });
+      arrive(await ask(this.node, this.#withGraph()));
     } catch (error) {
-      app.extensionManager.toast.add({ severity: "error", summary: "KineMask cannot ask", detail: String(error) });
+      seed.value -= again; // so that the text on show stays in use
+      this.fail(error.message);
     }
+    this.#busy = false;
   }
+}
+
+/** Only on a change, or text that is being selected would lose its selection. */
+function show(target, text) {
+  if (target.textContent !== text) target.textContent = text;
 }

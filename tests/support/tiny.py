@@ -32,6 +32,7 @@ from transformers import (
 
 from kinemask.backbones import open_backbone
 from kinemask.backbones.nano import SCHEDULER
+from kinemask.backbones.wan import NEGATIVE_PROMPT
 from kinemask.controlnet import ControlNet, save_controlnet
 
 from .stand_ins.cosmos_guardrail import CosmosSafetyChecker
@@ -82,6 +83,7 @@ TRUE_SIZES = {
     "cosmos": {"num_attention_heads": 16, "attention_head_dim": 128, "num_layers": 28, "adaln_lora_dim": 256}
     | {"text_embed_dim": 1024, "encoder_hidden_states_channels": 1024, "crossattn_proj_in_channels": 100352},
 }
+T5 = {"feed_forward_proj": "gated-gelu", "vocab_size": 200, "d_kv": 4, "d_ff": 8, "num_heads": 2}
 FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
 
 
@@ -90,7 +92,7 @@ def save_backbone(folder, scheduler=CogVideoXDDIMScheduler, vae=(), text=(), **t
     vocabulary = spiece_model()
     _save_tokenizer(folder / "tokenizer", vocabulary)
     shape = {"block_out_channels": (8,) * 4, "layers_per_block": 1, "norm_num_groups": 2, "scaling_factor": 0.7}
-    words = {"vocab_size": 200, "d_model": 4096, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    words = T5 | {"d_model": 4096, "num_layers": 1}
     CogVideoXImageToVideoPipeline(
         tokenizer=T5Tokenizer.from_pretrained(folder / "tokenizer"),
         text_encoder=T5EncoderModel(T5Config(**words | dict(text))),
@@ -100,14 +102,14 @@ def save_backbone(folder, scheduler=CogVideoXDDIMScheduler, vae=(), text=(), **t
     ).save_pretrained(folder, max_shard_size="5GB" if text else "2MB")
     (folder / "tokenizer" / "tokenizer.json").unlink()  # the real one ships a SentencePiece model alone
     _save_tokenizer(folder / "tokenizer", vocabulary)
-    return folder
+    return _untied(folder)
 
 
 def save_wan(folder, vae=(), text=(), **transformer):
     torch.manual_seed(0)
-    _save_tokenizer(folder / "tokenizer", spiece_model())
+    _save_tokenizer(folder / "tokenizer", spiece_model(NEGATIVE_PROMPT))
     shape = {"base_dim": 4, "num_res_blocks": 1, "z_dim": 48, "in_channels": 12, "out_channels": 12, "patch_size": 2}
-    words = {"vocab_size": 200, "d_model": 32, "d_kv": 4, "d_ff": 8, "num_layers": 2, "num_heads": 2}
+    words = T5 | {"d_model": 32, "num_layers": 2}
     WanImageToVideoPipeline(
         tokenizer=T5Tokenizer.from_pretrained(folder / "tokenizer"),
         text_encoder=UMT5EncoderModel(UMT5Config(**words | dict(text))),
@@ -116,6 +118,13 @@ def save_wan(folder, vae=(), text=(), **transformer):
         scheduler=UniPCMultistepScheduler(**FLOW, flow_shift=5.0),
         expand_timesteps=True,
     ).save_pretrained(folder)
+    return _untied(folder)
+
+
+def _untied(folder):
+    """The real encoders' configs say so, though their files hold the shared embedding once."""
+    file = folder / "text_encoder" / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"tie_word_embeddings": False}))
     return folder
 
 
@@ -125,6 +134,7 @@ def save_cosmos(folder, vae=(), text=(), **transformer):
     tokenizer.chat_template = "{% for each in messages %}{{ each.role }}: {{ each.content[0].text }}\n{% endfor %}"
     words = {"vocab_size": 512, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2}
     words |= {"num_attention_heads": 2, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 0}
+    words |= {"rope_theta": 1e6, "rms_norm_eps": 1e-6}
     words |= {"rope_scaling": {"rope_type": "default", "mrope_section": [1, 1, 2]}} | dict(text)
     vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 16}
     Cosmos2_5_PredictBasePipeline(
@@ -152,14 +162,15 @@ def stock_pipeline(family, folder, dtype=torch.float32):
     return stock.from_pretrained(folder, dtype=dtype)
 
 
-def spiece_model():
+def spiece_model(*more):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter([PROMPT, string.ascii_letters + ".,'"]),
+        sentence_iterator=iter([PROMPT, string.ascii_letters + ".,'", *more]),
+        character_coverage=1.0,
         model_writer=model,
         model_type="unigram",
         user_defined_symbols=[f"\u2581{word}" for word in dict.fromkeys(PROMPT.split())],
-        vocab_size=90,
+        vocab_size=190,
         hard_vocab_limit=False,
         pad_id=0,
         eos_id=1,

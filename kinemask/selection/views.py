@@ -1,0 +1,116 @@
+"""A picture as SAM2 has embedded it, which answers any number of points."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from PIL import Image
+
+from ..arrows import Arrow, Point
+from ..picture import SAM2_SIDE, Box
+from .candidates import WHOLE, Candidate, ranked, within
+
+if TYPE_CHECKING:
+    from transformers import Sam2Model
+
+WINDOW_LENGTH = 2.0  # in a panorama's shorter sides. Windows overlap by half.
+
+
+class View(ABC):
+    @abstractmethod
+    def candidates(
+        self, include: Sequence[Point], exclude: Sequence[Point] = (), rough: bool = False
+    ) -> list[Candidate]:
+        """SAM2's masks for these points, best first. Rough ones have half the resolution, at a quarter of the time."""
+
+    def offered(self, arrow: Arrow) -> list[Candidate]:
+        return self.candidates((arrow.tail, *arrow.include), arrow.exclude)
+
+    def chosen(self, arrow: Arrow) -> Candidate:
+        return self.offered(arrow)[arrow.candidate]
+
+
+class Embedded(View):
+    """A picture in one piece."""
+
+    def __init__(self, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
+        self._model = model
+        self._embedding = embedding
+        self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=2**24, getsizeof=_bytes)
+        self._lock = threading.Lock()
+
+    def candidates(
+        self, include: Sequence[Point], exclude: Sequence[Point] = (), rough: bool = False
+    ) -> list[Candidate]:
+        key = tuple(include), tuple(exclude), rough
+        with self._lock:
+            if key not in self._answers:
+                self._answers[key] = ranked(self._decode(include, exclude, rough), include, exclude)
+            return self._answers[key]
+
+    @cached_property
+    def _maps(self) -> list[torch.Tensor]:
+        return [level.contiguous() for level in (*self._embedding, self._model.get_image_wide_positional_embeddings())]
+
+    @cached_property
+    def _rough_maps(self) -> list[torch.Tensor]:
+        return [torch.nn.functional.avg_pool2d(level, 2) for level in self._maps]
+
+    @torch.inference_mode()
+    def _decode(self, include: Sequence[Point], exclude: Sequence[Point], rough: bool) -> list[Candidate]:
+        fine, middle, coarse, positions = self._rough_maps if rough else self._maps
+        points = torch.tensor([[[*include, *exclude]]], dtype=torch.float32) * SAM2_SIDE
+        labels = torch.tensor([[[1] * len(include) + [0] * len(exclude)]])
+        prompt, no_mask = self._model.prompt_encoder(points, labels, None, None)
+        masks, confidences, *_ = self._model.mask_decoder(
+            coarse, positions, prompt, no_mask[..., :1, :1], True, [fine, middle]
+        )
+        return list(map(Candidate, masks[0, 0].numpy(), confidences[0, 0].tolist()))
+
+
+def _bytes(candidates: Sequence[Candidate]) -> int:
+    return sum(candidate.logits.nbytes for candidate in candidates)
+
+
+class Panorama(View):
+    """Squeezed into SAM2's square, its objects would be slivers. So a question goes to a window around its points."""
+
+    def __init__(self, picture: Image.Image, embed: Callable[[Image.Image], View]) -> None:
+        self._picture, self._embed = picture, embed
+        self._views: dict[Box, View] = {}
+
+    def candidates(
+        self, include: Sequence[Point], exclude: Sequence[Point] = (), rough: bool = False
+    ) -> list[Candidate]:
+        window = self._window([*include, *exclude])
+        inside, outside = ([within(window, point) for point in each] for each in (include, exclude))
+        near = [replace(each, window=window) for each in self._view(window).candidates(inside, outside, rough)]
+        fitting = [each for each in near if not each.is_cropped]
+        if len(fitting) < len(near):  # a table, or a train: only the whole picture shows where it ends
+            far = sorted(self._view(WHOLE).candidates(include, exclude, rough), key=lambda each: each.area)
+            fitting += far[len(fitting) :]
+        return ranked(fitting, include, exclude)
+
+    def _window(self, points: Sequence[Point]) -> Box:
+        """One of a fixed row, so that points near each other share an embedding."""
+        axis, length = (
+            int(np.argmax(self._picture.size)),
+            WINDOW_LENGTH * min(self._picture.size) / max(self._picture.size),
+        )
+        low, high = min(point[axis] for point in points), max(point[axis] for point in points)
+        start = min(max(0.0, round((low + high - length) / length) * length / 2), 1 - length)
+        if low < start or high > start + length:
+            return WHOLE
+        return (0, start, 1, start + length) if axis else (start, 0, start + length, 1)
+
+    def _view(self, window: Box) -> View:
+        if window not in self._views:
+            left, top, right, bottom = np.multiply(window, np.tile(self._picture.size, 2)).round().tolist()
+            self._views[window] = self._embed(self._picture.crop((left, top, right, bottom)))
+        return self._views[window]

@@ -1,0 +1,58 @@
+"""The vision model's answers, as an Event Prompt keeps them in its workflow. web/prediction.js shows them."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..kinemask.errors import KineMaskError
+from ..kinemask.picture import digest
+from .wires import Drawing
+
+WIDGET_INDEX = 3  # of `prediction`, among the node's saved values
+
+
+def question(drawing: Drawing, model: str, seed: int) -> str:
+    """Names all that an answer depends on. How an arrow's mask was mended is not among that."""
+    pushes = [[round(value, 6) + 0.0 for value in (*each.tail, *each.head, each.lift)] for each in drawing.arrows]
+    return hashlib.sha256(repr((digest(drawing.picture), pushes, model.strip(), seed)).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    answers: dict[str, str] = field(default_factory=dict)  # by question; a sweep has several
+    graph: str = ""  # the editor's name for the nodes upstream, by which it knows an answer for its own
+
+    @classmethod
+    def parse(cls, text: str) -> "Predictions":
+        try:
+            found = cls(**json.loads(text.strip() or "{}"))
+            if all(isinstance(answer, str) and answer.strip() for answer in found.answers.values()):
+                return found
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            pass
+        raise KineMaskError("The Event Prompt's prediction cannot be read. Empty it, or put your own words in text.")
+
+    def dump(self) -> str:
+        return json.dumps({"answers": self.answers, "graph": self.graph})
+
+
+def embed(new: Predictions, node: str, graph: dict[str, Any] | None, extra: dict[str, Any] | None) -> None:
+    """Adds an answer to the running job's graph and workflow, which Save Video writes into the file."""
+    if not graph or node not in graph or not isinstance(before := graph[node]["inputs"].get("prediction", ""), str):
+        return
+    text = graph[node]["inputs"]["prediction"] = Predictions(
+        Predictions.parse(before).answers | new.answers, new.graph
+    ).dump()
+    if saved := _saved_node((extra or {}).get("workflow") or {}, node):
+        saved["widgets_values"][WIDGET_INDEX:] = [text]
+
+
+def _saved_node(workflow: dict[str, Any], path: str) -> dict[str, Any] | None:
+    """By its id in a run, which is a path through subgraphs."""
+    subgraphs = {each["id"]: each for each in workflow.get("definitions", {}).get("subgraphs", [])}
+    node: dict[str, Any] = {}
+    for step in path.split(":"):
+        node = next((each for each in workflow.get("nodes", []) if str(each["id"]) == step), {})
+        workflow = subgraphs.get(node.get("type"), {})
+    return node if node.get("type") == "KineMaskEventPrompt" and "widgets_values" in node else None

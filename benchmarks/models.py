@@ -22,11 +22,6 @@ from tests.support.stand_ins import cosmos_guardrail
 GPU = torch.cuda.is_available()
 GB = 1e9
 FAMILIES = tuple(tiny.SAVERS)
-VAES = {
-    "cogvideox": {"block_out_channels": (128, 256, 256, 512), "layers_per_block": 3, "norm_num_groups": 32},
-    "wan": {"base_dim": 160, "decoder_base_dim": 256, "num_res_blocks": 2},
-    "cosmos": {"base_dim": 96, "num_res_blocks": 2},
-}
 _T5 = {"d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_layers": 24, "num_heads": 64}
 TEXT_ENCODERS = {
     "cogvideox": _T5 | {"vocab_size": 32128},
@@ -63,7 +58,7 @@ def saved(family: str, folder: Path) -> Path:
     if not GPU:
         return tiny.SAVERS[family](folder, **REDUCED[family])
     with torch.device("cuda"), default_dtype(torch.bfloat16):
-        tiny.SAVERS[family](folder, vae=VAES[family], text=TEXT_ENCODERS[family], **tiny.TRUE_SIZES[family])
+        tiny.SAVERS[family](folder, vae=tiny.TRUE_VAES[family], text=TEXT_ENCODERS[family], **tiny.TRUE_SIZES[family])
     torch.cuda.empty_cache()
     return folder
 
@@ -71,10 +66,20 @@ def saved(family: str, folder: Path) -> Path:
 def outlined(family: str, folder: Path) -> Backbone:
     """True-size configs, over weights that do not match them."""
     tiny.SAVERS[family](folder)
-    for part, changes in {"transformer": tiny.TRUE_SIZES[family], "vae": VAES[family]}.items():
+    for part, changes in {"transformer": tiny.TRUE_SIZES[family], "vae": tiny.TRUE_VAES[family]}.items():
         file = folder / part / "config.json"
         file.write_text(json.dumps(json.loads(file.read_text()) | changes))
     return open_backbone(folder, "bfloat16", Runtime("cpu"))
+
+
+def text_encoder(family: str, backbone: Backbone) -> torch.nn.Module:
+    """At true size, but for the few layers that Cosmos has for pictures. Call it where tensors hold no data."""
+    config = backbone.folder.config("text_encoder/config.json")
+    words = config.get("text_config", config)
+    words |= TEXT_ENCODERS[family] | ({"layer_types": None} if family == "cosmos" else {})
+    network = getattr(transformers, config["architectures"][0])
+    with default_dtype(backbone.dtype):
+        return network(network.config_class.from_dict(config))
 
 
 def blank_controlnet(backbone: Backbone) -> ControlNet:

@@ -24,7 +24,7 @@ from kinemask.streaming import bytes_of, visitors
 from kinemask.training.loop import Objective
 
 from .counting import flops, peak
-from .models import FAMILIES, GB, blank_controlnet, default_dtype, outlined, quietly, shape_of
+from .models import FAMILIES, GB, blank_controlnet, default_dtype, outlined, quietly, shape_of, text_encoder
 from .timing import show
 
 RUNTIME = Runtime("cpu")
@@ -52,7 +52,7 @@ class Outline:
             )
         self.transformer.requires_grad_(False)
         backbone.vae = Weights(lambda _: self.vae)
-        backbone.vae.on_device = lambda *_, **__: self.vae
+        self.vae.to = lambda *_: self.vae  # tensors without data refuse to move
         with torch.no_grad():
             self.conditioning = backbone.conditioning(self.encode(1), self.text, self.frames)
 
@@ -99,10 +99,11 @@ def memory(outline: Outline) -> None:
     show(f"{name}: the same, every block streamed", (resting + activations) / GB, "GB", "< 8")
     show(f"{name}: its activations / our allowance for them", activations / allowed, "x", "<= 1")
     whole = peak(outline.decode)
-    outline.vae.enable_tiling()
+    backbone.tile_vae(outline.vae, 256)
     show(f"{name}: decoding", (bytes_of(outline.vae) + whole) / GB, "GB")
-    show(f"{name}: the same, in tiles", (bytes_of(outline.vae) + peak(outline.decode)) / GB, "GB", "< 8")
+    show(f"{name}: the same, in tiles of 256", (bytes_of(outline.vae) + peak(outline.decode)) / GB, "GB", "< 8")
     show(f"{name}: its activations / our allowance", whole / backbone.vae_bytes(*outline.pixels.shape[2:]), "x", "<= 1")
+    show(f"{name}: all weights, in RAM", bytes_of(*models, outline.vae, text_encoder(name, backbone)) / GB, "GB")
 
 
 def training(outline: Outline) -> None:

@@ -242,7 +242,11 @@ def _models(
         blocks += network.blocks
     work = work_bytes(backbone, conditioning, len(network.blocks) if network else 0)
     # In this order, so that streaming stays outside a compiled block.
-    with _named_if_too_large(), backbone.kernels.applied(blocks), runtime.running(*models, work_bytes=work):
+    with (
+        _named_if_too_large(backbone, conditioning),
+        backbone.kernels.applied(blocks),
+        runtime.running(*models, work_bytes=work),
+    ):
         if network and signal:
             yield Control(network, network.encoder(signal[1].to(runtime.device, backbone.dtype)), weight)
         else:
@@ -250,15 +254,16 @@ def _models(
 
 
 @contextmanager
-def _named_if_too_large() -> Iterator[None]:
+def _named_if_too_large(backbone: Backbone, conditioning: Conditioning) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
-        raise KineMaskError(
-            "Sampling ran out of GPU memory. Choose a smaller size or fewer frames, or guidance 1, which halves it."
-        ) from None
+        ways = ["Close what else uses the GPU"]
+        ways += [] if backbone.spec.fixed else ["choose a smaller size or fewer frames"]
+        ways += ["set guidance to 1, which halves the need"] if len(conditioning.text) > 1 else []
+        raise KineMaskError(f"Sampling ran out of GPU memory. {', or '.join(ways)}.") from None
 
 
 def work_bytes(backbone: Backbone, conditioning: Conditioning, residuals: int) -> int:

@@ -1,6 +1,7 @@
 """The nodes that say what is pushed, how, and what should follow."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,17 @@ class Arrows(wires.Node):
     DESCRIPTION = "Drag from an object the way it should go. A longer arrow is a harder push."
     RETURN_TYPES = (wires.ARROWS,)
     RETURN_NAMES = ("arrows",)
+    HAS_INTERMEDIATE_OUTPUT = True  # the host then sends the picture from its cache too
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         arrows = {"default": dump_arrows([]), "widgetType": "KINEMASK_EDITOR", "tooltip": "The arrows, saved as JSON."}
         return {"required": {"image": ("IMAGE", {"tooltip": "The video's first frame."}), "arrows": ("STRING", arrows)}}
+
+    @classmethod
+    def IS_CHANGED(cls, arrows: str | None = None, **_: Any) -> float:
+        """A run without arrows fails, and a failed run sends nothing from the cache. NaN makes this node run."""
+        return 0 if '"tail"' in (arrows or '"tail"') else math.nan
 
     def run(self, image: torch.Tensor, arrows: str) -> dict[str, Any]:
         drawn, picture = parse_arrows(arrows), wires.to_picture(image)
@@ -108,6 +115,7 @@ class EventPrompt(wires.Node):
     DESCRIPTION = "What happens after the push: typed by you, or predicted by a vision model."
     RETURN_TYPES = ("STRING",)
     RETURN_NAMES = ("prompt",)
+    HAS_INTERMEDIATE_OUTPUT = True  # the host then shows an answer that it takes from its cache too
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:

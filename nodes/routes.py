@@ -9,7 +9,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from ..kinemask.arrows import Arrow, parse_arrows
-from ..kinemask.errors import KineMaskError
+from ..kinemask.errors import KineMaskError, NoObjectError
 from .previews import Previews
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ class _Lane:
         self._waiting += 1
         try:
             return await asyncio.wrap_future(self.worker.submit(work))
+        except NoObjectError as error:
+            raise web.HTTPUnprocessableEntity(text=str(error)) from None
         except KineMaskError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         finally:

@@ -13,7 +13,7 @@ from kinemask.runtime import Runtime
 from kinemask.sampling import settings_for
 from kinemask.selection import Segmenter
 
-from .support import host, tiny
+from .support import browser, host, tiny
 from .support.native import native_host
 from .support.servers import scripted_openai
 from .support.stand_ins import cosmos_guardrail
@@ -117,6 +117,21 @@ def server(request, tmp_path_factory):
         return
     with stub_host(tmp_path_factory.mktemp("stub")) as client:
         yield client
+
+
+@pytest.fixture(scope="module", params=["classic", "vue"])
+def page(request, server):
+    if not browser.CHROMIUM:
+        pytest.skip(browser.WHY)
+    with browser.frontend(server, vue=request.param == "vue", device_scale_factor=2) as canvas:
+        yield canvas
+
+
+@pytest.fixture
+def canvas(page):
+    page.size = (720, 480)
+    yield page
+    assert page.errors == []
 
 
 class Cancelled(BaseException):

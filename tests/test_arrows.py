@@ -1,5 +1,7 @@
 import json
 import math
+from contextlib import suppress
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from kinemask.lists import parse_masses, parse_numbers
 from kinemask.sweeps import parse_sweep, sweep, variations
 
 PLAIN = '{"version": 1, "arrows": [{"tail": [0.3, 0.6], "head": [0.45, 0.6]}]}'
+TURNS = partial(parse_sweep, name="turns")
 
 points = st.tuples(st.floats(0, 1), st.floats(0, 1))
 few_points = st.lists(points, max_size=3).map(tuple)
@@ -85,6 +88,17 @@ def test_pixels():
     assert arrow_from_pixels(" 180, 120 ,360,120.0", (720, 480)) == Arrow((0.25, 0.25), (0.5, 0.25))
 
 
+@pytest.mark.parametrize("text", ["0.2,0.52,0.42,0.52", "0,0.5,1,0.5", ".2, .52, 300, 250"])
+def test_fractions_are_not_taken_for_pixels(text):
+    with pytest.raises(KineMaskError, match="looks like fractions, and --arrow takes pixels of this 720x480"):
+        arrow_from_pixels(text, (720, 480))
+
+
+def test_pixels_are_not_taken_for_fractions():
+    with pytest.raises(KineMaskError, match="looks like pixels"):
+        Arrow((0.2, 0.5), (300, 250))
+
+
 @pytest.mark.parametrize(
     ("step", "velocity"),
     [((180, 0), (1, 0)), ((-90, 0), (-0.5, 0)), ((0, 90), (0, 0.5)), ((0, -180), (0, -1)), ((300, 225), (0.8, 0.6))],
@@ -117,3 +131,48 @@ def test_sweep_lists_as_people_type_them():
         sweep(parse_arrows(PLAIN), (720, 480), [0.5, 1])
     with pytest.raises(KineMaskError, match="81 videos"):
         sweep(parse_arrows(PLAIN), (720, 480), [50] * 9, [0] * 9)
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "meant"),
+    [
+        (parse_masses, "1; 2,5", [1, 2.5]),
+        (parse_masses, "1,2,3", [1, 2, 3]),
+        (parse_masses, "1.5,2 3x", [1.5, 2, 3]),
+        (parse_masses, "1,,5", "missing between two separators"),
+        (parse_masses, ", 5", "missing between two separators"),
+        (parse_masses, "1, 2,5", "could be a decimal one"),
+        (parse_masses, "0,5 2,5", "could be a decimal one"),
+        (parse_masses, "1, 1,000", "could be a decimal one"),
+        (parse_masses, "50%", "not a plain number"),
+        (parse_masses, "1/2", "not a plain number"),
+        (TURNS, "-22,5; 22,5", [-22.5, 22.5]),
+        (TURNS, "-22,5 22,5", "could be a decimal one"),
+        (TURNS, "22,5", "could be a decimal one"),
+        (TURNS, "-20,0,20", [-20, 0, 20]),
+        (TURNS, "30\uff0c60", [30, 60]),
+        (TURNS, "\uff13\uff10\u3001\uff16\uff10\uff05", [30, 60]),
+        (TURNS, "30-60", "not a plain number"),
+    ],
+)
+def test_a_list_is_read_as_meant_or_refused(parse, text, meant):
+    if isinstance(meant, list):
+        assert parse(text) == meant
+    else:
+        with pytest.raises(KineMaskError, match=meant):
+            parse(text)
+
+
+@given(st.lists(st.integers(-999, 999), min_size=2, max_size=5), st.sampled_from([", ", "; ", ";", " ", "\r\n"]))
+def test_decimal_commas_never_become_other_numbers(tenths, separator):
+    meant = [each / 10 for each in tenths]
+    assert TURNS(separator.join(f"{each:g}" for each in meant)) == meant
+    with suppress(KineMaskError):
+        assert TURNS(separator.join(f"{each:g}".replace(".", ",") for each in meant)) == meant
+
+
+def test_each_video_of_a_sweep_is_named_for_its_own_arrow():
+    names, swept = variations([30, 62.5], [-20, 0]), sweep(parse_arrows(PLAIN), (720, 480), [30, 62.5], [-20, 0])
+    for name, [arrow] in zip(names, swept, strict=True):
+        _, right, down = arrow.velocity((720, 480))
+        assert name == f"_speed{100 * math.hypot(right, down):.3g}_turn{round(math.degrees(math.atan2(down, right)))}"

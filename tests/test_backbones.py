@@ -26,6 +26,7 @@ from kinemask.training.run import Run, train_run
 from kinemask.training.samples import Samples, entries_of, fill_cache
 
 from .support import tiny, worlds
+from .support.host import workflow
 from .support.pictures import disc_push, read_video
 from .support.stand_ins import cosmos_guardrail
 
@@ -242,7 +243,7 @@ def test_out_of_memory_in_encoding_a_guide_or_in_decoding_is_retried_in_tiles(fa
     guide = Guide(np.zeros((*masks.shape, 3), np.uint8), masks)
     frames = ours(backbone, runtime=runtime, guide=guide, size=(288, 64), frames=5, steps=6, guidance=1)
     assert frames.shape == (5, 64, 288, 3)
-    assert [note.split(" ran out")[0] for note in runtime.notes] == ["Encoding the guide", "Decoding"]
+    assert [note.split(" was done in tiles")[0] for note in runtime.notes] == ["Encoding the video", "Decoding"]
 
 
 @every_family
@@ -289,6 +290,13 @@ def test_settings_follow_the_backbone_and_the_picture(family, landscape, portrai
     assert (wide.size, square.size, tall.size) == (landscape, landscape, portrait)
     assert (wide.frames, backbone.spec.fps, wide.steps, wide.guidance) == rest
     assert settings_for(backbone, size=tiny.SIZE, picture_size=(30, 40)).size == tiny.SIZE
+
+
+def test_wan_steers_away_from_its_authors_negative_prompt_unless_given_another(folders):
+    backbone = open_backbone(folders["wan"])
+    default, blank, own = (settings_for(backbone, negative_prompt=each).negative_prompt for each in ("", " \n", "blur"))
+    [core] = (node for node in workflow("wan_5b").values() if "\u8272\u8c03" in str(node["inputs"].get("text")))
+    assert (default, blank, own) == (*[core["inputs"]["text"].replace("\uff0c", ",")] * 2, "blur")
 
 
 def test_wan_makes_a_portrait_video_of_a_portrait_picture_as_the_stock_pipeline_does(folders):
@@ -376,7 +384,9 @@ class TestGuardrail:
         with pytest.raises(KineMaskError, match=r"401 Client Error.*accept the terms.*HF_TOKEN"):
             ours(backbone)
         monkeypatch.setitem(sys.modules, "cosmos_guardrail", None)
-        with pytest.raises(KineMaskError, match=r"licence requires its guardrail.*pip install cosmos-guardrail"):
+        with pytest.raises(
+            KineMaskError, match=r"licence requires its guardrail.*pip install --upgrade cosmos-guardrail"
+        ):
             open_backbone(folders[family])
 
     def test_the_command_line_passes_it(self, family, folders, guardrail, tmp_path, monkeypatch):

@@ -96,6 +96,11 @@ def test_generate_with_a_predicted_prompt(kinemask, backbone_folder, controlnet_
     assert np.std(frames) > 10
 
 
+def test_a_refusal_comes_before_the_paid_request(kinemask, backbone_folder, openai_server):
+    result = kinemask("generate", "table.png", "--arrow=360,336,500,336", "--backbone", backbone_folder, "-o", "a.mp4")
+    assert ("starts on the backdrop" in result.stderr, openai_server.requests) == (True, [])
+
+
 def test_the_research_commands_in_a_row(kinemask, tmp_path):
     for arguments in [
         "dataset --config nano --count 3 --workers 1 -o train",
@@ -136,6 +141,7 @@ def test_a_missing_extra_is_named(monkeypatch):
         ("draft table.png --arrow 900,10,10,10 -o out.mp4", "outside the picture, which is 720x480"),
         ("draft table.png --arrow 10,10,10,10 -o out.mp4", "zero length"),
         ("draft table.png --arrow 10,10,nan,10 -o out.mp4", "outside the picture"),
+        ("draft table.png --arrow 0.2,0.52,0.42,0.52 -o out.mp4", "takes pixels"),
         ("draft table.png --arrow 10,10 -o out.mp4", "four numbers"),
         ("train --config nano --data . -o run", "not a dataset"),
         ("dataset --config lost -o clips", "neither a file nor one of cogvideox, cosmos, nano, wan"),

@@ -1,6 +1,7 @@
 """Draft, on painted scenes whose truth is known and on the example picture."""
 
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ from kinemask.errors import KineMaskError
 from kinemask.push import Push
 from kinemask.velocity import velocity_mask
 
-from .support.pictures import centre, coloured, disc, iou, painted
+from .conftest import Cancelled
+from .support.pictures import centre, coloured, disc, iou, painted, read_video
 
 SIZE = 720, 480
 RED, BLUE, GREEN = (220, 20, 20), (20, 20, 220), (20, 160, 20)
@@ -220,7 +222,9 @@ def test_any_scene_gives_a_video_that_starts_as_the_picture(seed):
         return disc(size, (left + 0.5, top + 0.5), 0.6 + (right - left) / 4) if rng.random() < 0.4 else mask
 
     picture = Image.fromarray(rng.integers(0, 256, (*size[::-1], 3), np.uint8))
-    push = Push.of(picture, [Arrow(*map(tuple, rng.random((2, 2))), lift=rng.choice([0, 0.7]))], blot()[None])
+    mask = blot()
+    tail = (rng.choice(np.argwhere(mask))[::-1] + 0.5) / size
+    push = Push.of(picture, [Arrow(tuple(tail), tuple(rng.random(2)), lift=rng.choice([0, 0.7]))], mask[None])
     tuning = Tuning(objects=np.array([blot(), blot()]), surface=blot(), camera_angle=rng.choice([None, 10, 90]))
     stage = Stage(draft.simulate(push, NoSam2(), tuning), (64, 48), 9, 4)
     np.testing.assert_array_equal(draft.render(stage).frames[0], stage.picture)
@@ -276,7 +280,8 @@ def test_lift_throws(drafted):
 def test_any_mask_gives_a_video(segmenter, example, mask):
     masks = np.zeros((1, 480, 720), bool)
     masks[0][mask] = True
-    frames = draft.draft(Push.of(example, [examples.ARROW], masks), segmenter, frames=5).frames
+    arrow = Arrow(tuple(centre(masks[0]) / example.size), (0.7, 0.6))
+    frames = draft.draft(Push.of(example, [arrow], masks), segmenter, frames=5).frames
     np.testing.assert_array_equal(frames[0], example)
 
 
@@ -284,3 +289,24 @@ def test_a_small_object_is_selected_and_not_its_backdrop(segmenter):
     target = disc((720, 480), (610, 90), 10)
     [mask] = segmenter.select(painted((720, 480), (target, (200, 30, 30))), [Arrow((610 / 720, 90 / 480), (0, 0))])
     assert iou(mask, target) > 0.8
+
+
+@pytest.mark.parametrize(("fps", "rate"), [(24.0, 24), (29.97, Fraction(2997, 100)), (np.float32(12.5), 12.5)])
+def test_a_frame_rate_need_not_be_an_integer(fps, rate, tmp_path):
+    draft.render(Stage(staged(CUBE, (90, 0)).simulation, SIZE, 5, fps)).save(tmp_path / "out.mp4")
+    assert read_video(tmp_path / "out.mp4")[1] == rate
+
+
+@pytest.mark.parametrize("shape", [(SIZE, 5, 0), (SIZE, 5, -8), (SIZE, 5, np.nan), (SIZE, 5, "24"), (SIZE, 4.5, 8)])
+def test_a_rate_or_count_that_makes_no_video_is_refused(shape):
+    with pytest.raises(KineMaskError, match=r"frame (rate is a number|count must be an integer)"):
+        Stage(staged(CUBE, (90, 0)).simulation, *shape)
+
+
+def test_cancel_is_heard_at_each_frame_of_encoding_and_of_a_control_video(runtime):
+    stage, checks = Stage(staged(CUBE, (90, 0)).simulation, (180, 120), 60, 16, runtime.check), []
+    video = draft.render(stage)
+    runtime.cancel_when = lambda: checks.append(1) or len(checks) % 20 == 0
+    for work in (video.mp4, video.as_float, lambda check: draft.control_video(stage, "depth")):
+        with pytest.raises(Cancelled):
+            work(check=runtime.check)

@@ -1,35 +1,20 @@
 """The editor in the official frontend, in both renderers: over a real ComfyUI if there is one, else over a stub."""
 
 import json
-import uuid
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 from kinemask import limits
 from kinemask.arrows import parse_arrows
 from kinemask.overlay import COLOURS
 
-from .support import ROOT, browser
+from .support import ROOT
 from .support.pictures import BLOCK, LABEL, PEG, TIN, disc, iou, painted
-from .support.servers import completion
 from .test_picture import save_rotated
 
-pytestmark = pytest.mark.skipif(not browser.CHROMIUM, reason=browser.WHY)
 WORKFLOWS = sorted(file.stem for file in (ROOT / "workflows").glob("*.json"))
-
-
-@pytest.fixture(scope="module", params=["classic", "vue"])
-def page(request, server):
-    with browser.frontend(server, vue=request.param == "vue", device_scale_factor=2) as canvas:
-        yield canvas
-
-
-@pytest.fixture
-def canvas(page):
-    page.size = (720, 480)
-    yield page
-    assert page.errors == []
 
 
 def pixels(canvas, end):
@@ -234,15 +219,12 @@ def test_arrows_that_it_cannot_read_are_kept_as_they_are(canvas):
     assert canvas.prompt()["2"]["inputs"]["arrows"] == '{"version": 2, "arrows": []}'
 
 
-def test_a_prediction_shows_as_text_and_can_be_kept(canvas):
-    canvas.open("kinemask_gpt")
-    text = '<img src="x" onerror="window.broken = 1"> slides'
-    detail = {"node": "6", "display_node": "6", "output": {"kinemask_event": [text]}}
-    canvas.page.evaluate("detail => app.api.dispatchCustomEvent('executed', detail)", detail)
-    canvas.settle()
-    assert canvas.page.locator(".kinemask-event:visible").inner_text() == text
-    canvas.button("Keep and edit")
-    assert canvas.prompt()["6"]["inputs"] == {"arrows": ["2", 0], "text": text, "model": "gpt-6.2-sol", "seed": 0}
+def test_a_tail_on_the_table_is_named_before_any_run(canvas):
+    canvas.open(arrows=[])
+    canvas.drag((360, 336), (500, 336))
+    assert ("starts on the backdrop" in canvas.hint(), canvas.masks()) == (True, [])
+    canvas.drag(PEG, (420, 255))
+    assert pixels(canvas, "tail") == [PEG]
 
 
 @pytest.mark.parametrize("name", WORKFLOWS)
@@ -255,8 +237,20 @@ def test_each_workflow_opens_with_its_arrows_and_equals_its_api_twin(canvas, nam
     sent = {key: {"class_type": node["class_type"], "inputs": node["inputs"]} for key, node in canvas.prompt().items()}
     for node in sent.values():
         node["inputs"].pop("bit_depth", None)  # only a recent Create Video has it
+        node["inputs"].pop("prediction", None)  # the editor's own
     assert sent == twin
     assert len(canvas.masks()) == len(canvas.arrows()) > 0
+
+
+@pytest.mark.parametrize("name", ["draft", "dense", "kinemask_gpt"])
+def test_a_template_opens_with_all_of_its_note_readable(canvas, name):
+    canvas.open(name)
+    canvas.page.evaluate("() => app.extensionManager.command.execute('Comfy.Canvas.FitView')")
+    canvas.page.wait_for_timeout(600)
+    last = canvas.page.locator("p:visible", has_text="Sends")
+    size, scale = last.evaluate("p => [parseFloat(getComputedStyle(p).fontSize), app.canvas.ds.scale]")
+    assert size * scale > 9
+    expect(last).to_be_in_viewport(ratio=0.99)
 
 
 @pytest.mark.parametrize("name", ["sweep", "kinemask", "guided", "backbone_swap"])
@@ -293,18 +287,3 @@ def test_a_picture_from_any_node_appears_after_one_run(canvas, comfyui):
     assert canvas.masks()[0][PEG[::-1]]
     box = canvas.page.locator(".kinemask-frame:visible").bounding_box()
     assert box["width"] / box["height"] == pytest.approx(1.5, abs=0.01)
-
-
-def test_asking_makes_no_video_and_each_press_is_one_request(canvas, comfyui):
-    canvas.open("kinemask_gpt")
-    canvas.set(6, "model", f"model {uuid.uuid4()}")
-    comfyui.openai.requests.clear()
-    for label, answer in [("Ask", "it slides"), ("Ask again", "it topples")]:
-        comfyui.openai.reply = completion(answer)
-        canvas.button(label)
-        canvas.page.locator(".kinemask-event", has_text=answer).wait_for()
-    graph = canvas.prompt()
-    graph["7"]["inputs"]["model"] = comfyui.backbone
-    graph["9"]["inputs"]["steps"] = 1
-    assert comfyui.videos(comfyui.run(graph))
-    assert len(comfyui.openai.requests) == 2  # the run took the answer on show

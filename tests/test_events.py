@@ -39,7 +39,7 @@ def test_the_model_sees_the_picture_and_the_push(openai_server, example, monkeyp
 
 
 def test_without_a_key_it_says_how_to_set_one(ask):
-    with pytest.raises(KineMaskError, match=r"Type the prompt yourself, or set .* OPENAI_API_KEY"):
+    with pytest.raises(KineMaskError, match=r"type the prompt yourself, or set .* OPENAI_API_KEY"):
         ask()
 
 
@@ -59,6 +59,7 @@ def test_only_the_answer_remains(openai_server, ask, reply):
         (completion("", "length"), "gave no answer"),
         (completion("<think>so the tin"), "gave no answer"),
         (completion("The tin slides and", "length"), "cut off"),
+        ((502, b"<html><body><h1>Bad Gateway</h1></body></html>"), "^The server answered 502: ask again later"),
         ((200, {"hello": 1}), "not a chat completion"),
         ((200, "<html>"), "not a chat completion"),
     ],
@@ -69,6 +70,29 @@ def test_each_failure_has_its_own_error_and_none_shows_the_key(openai_server, as
     with pytest.raises(KineMaskError, match=message) as caught:
         ask()
     assert KEY not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_hung_server_costs_one_timeout_and_one_request(openai_server, ask, monkeypatch):
+    monkeypatch.setattr("kinemask.events.TIMEOUT_SECONDS", 2)
+    openai_server.gate.clear()
+    with pytest.raises(KineMaskError, match="no answer in 2 seconds: ask again"):
+        ask()
+    assert len(openai_server.requests) == 1
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:80o0/v1", "http://127.0.0.1:99999/v1", "127.0.0.1:8000", "v1"])
+def test_a_mistyped_address_is_named(ask, monkeypatch, address):
+    monkeypatch.setenv("OPENAI_BASE_URL", address)
+    with pytest.raises(KineMaskError, match="OPENAI_BASE_URL is not an address: write it like"):
+        ask()
+
+
+def test_a_port_where_nothing_listens_is_named(ask, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{free_port()}/v1")
+    with pytest.raises(
+        KineMaskError, match="Cannot reach the server: check that it is running at the address and port"
+    ):
+        ask()
 
 
 def test_cancel_while_waiting(openai_server, ask, runtime):

@@ -1,9 +1,11 @@
 """The pack in a real ComfyUI, through its HTTP API."""
 
 import io
+import json
 import subprocess
 import sys
 
+import av
 import numpy as np
 import psutil
 import pytest
@@ -67,6 +69,10 @@ def test_a_sweep_goes_further_each_time_and_selects_once(comfyui):
     slow, middling, fast = (centre(coloured(video[-1], 0))[0] for video, _ in comfyui.videos(result))
     assert slow + 20 < middling < fast - 20
     assert node_id(graph, "Select") in event(result, "execution_cached")["nodes"]
+    names = [file["filename"] for file in result["outputs"][node_id(graph, "SaveVideo")]["images"]]
+    assert [name.split("_")[2] for name in names] == [
+        f"speed{speed.strip()}" for speed in graph[node_id(graph, "Sweep")]["inputs"]["speeds"].split(",")
+    ]
 
 
 def test_the_papers_path_gives_the_librarys_frames(comfyui, backbone_folder, controlnet_file, segmenter, example):
@@ -126,6 +132,59 @@ def test_a_new_seed_asks_and_selects_nothing_and_the_key_is_written_nowhere(comf
         *comfyui.files(results[0], ".mp4"),
     ]
     assert not any(host.DUMMY_KEY.encode() in content for content in written)
+
+
+def embedded(mp4):
+    with av.open(io.BytesIO(mp4)) as container:
+        return json.loads(container.metadata["prompt"])
+
+
+def test_a_videos_own_graph_holds_its_prompt_and_makes_it_again_without_asking(comfyui):
+    graph, reply = paper("kinemask_gpt"), comfyui.openai.reply
+    graph["6"]["inputs"]["seed"] = 71
+    comfyui.openai.reply = completion("the tin hits the block")
+    first = comfyui.run(graph)
+    comfyui.openai.reply, asked = reply, len(comfyui.openai.requests)
+    comfyui.run(workflow("draft", Draft={"frames": 2}))  # the host's cache forgets the first
+    again = embedded(*comfyui.files(first, ".mp4"))
+    assert comfyui.run(again)["outputs"]["6"]["kinemask_event"] == ["the tin hits the block"]
+    assert len(comfyui.openai.requests) == asked
+    again["2"]["inputs"]["arrows"] = dump_arrows([Arrow(examples.ARROW.tail, (0.05, 0.5))])
+    assert comfyui.run(again)["outputs"]["6"]["kinemask_event"] == ["the red tin slides"]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("dense", {"LoadControlNet": {"model": "none"}}, "needs a ControlNet"),
+        ("kinemask", {"Arrows": {"arrows": dump_arrows([Arrow((0.5, 0.7), (0.7, 0.7))])}}, "starts on the backdrop"),
+        ("kinemask", {"Sampler": {"frames": 48}}, "only 9 frames"),
+    ],
+)
+def test_a_refusal_comes_before_any_paid_request(comfyui, name, changes, message):
+    comfyui.openai.requests.clear()
+    graph = workflow(name, LoadBackbone={"model": TINY}, EventPrompt={"text": "", "seed": 72}, **changes)
+    assert message in failure(comfyui.run(graph))
+    assert comfyui.openai.requests == []
+
+
+def test_nano_pays_for_no_prompt(comfyui):
+    comfyui.openai.requests.clear()
+    loaders = {loader: {"model": "nano"} for loader in ("LoadBackbone", "LoadControlNet")}
+    assert comfyui.videos(comfyui.run(workflow("kinemask_gpt", Sampler={"steps": 1}, **loaders)))
+    assert comfyui.openai.requests == []
+
+
+def test_many_edits_leave_one_temporary_file_that_is_no_asset(comfyui, example):
+    example.rotate(1).save(comfyui.base / "input" / "edited.png")
+    before = set((comfyui.base / "temp").glob("*"))
+    for head in (0.3, 0.35, 0.4):
+        arrows = {"arrows": dump_arrows([Arrow(examples.ARROW.tail, (head, 0.5))])}
+        job = comfyui.queue(workflow("draft", LoadImage={"image": "edited.png"}, Arrows=arrows, Draft={"frames": 2}))
+        assert comfyui.videos(comfyui.wait(job))
+    assert len(set((comfyui.base / "temp").glob("*")) - before) == 1
+    status, listed = comfyui.request(f"/api/jobs/{job}")
+    assert status == 404 or json.loads(listed)["outputs_count"] == 1  # an older host lists no assets
 
 
 def test_cancel_while_asking_and_while_sampling_then_a_fresh_run(comfyui):

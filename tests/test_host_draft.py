@@ -32,7 +32,7 @@ def test_the_tuning_workflow_shows_its_preview_and_heeds_the_masses(comfyui):
     light, heavy = (comfyui.run(workflow("draft_tuning", Draft=each)) for each in ({}, {"masses": "1, 60"}))
     assert len(comfyui.files(light, ".png")) == 1
     assert travel(comfyui.videos(heavy)[0][0], 2)[0] < 5 < 50 < travel(comfyui.videos(light)[0][0], 2)[0]
-    assert "not a number" in failure(comfyui.run(workflow("draft_tuning", Draft={"masses": "heavy"})))
+    assert "not a plain number" in failure(comfyui.run(workflow("draft_tuning", Draft={"masses": "heavy"})))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from kinemask.arrows import Arrow, dump_arrows
 
@@ -37,7 +38,19 @@ def test_an_object_near_the_edge_stays_in_view_and_the_arrow_keeps_its_angle(com
     assert down / right == pytest.approx(1 / 3, abs=0.05)
 
 
-def test_alpha_is_dropped_and_a_batch_is_refused(comfyui):
+def test_the_mask_of_a_cut_out_is_refused_and_inverting_it_as_advised_works(comfyui, example):
+    cut_out = example.copy()
+    cut_out.putalpha(Image.fromarray(disc(example.size, (140, 230), 95)))
+    cut_out.save(comfyui.base / "input" / "cut out.png")
+    graph = workflow("draft", LoadImage={"image": "cut out.png"}, Draft={"masks": ["1", 1], "frames": 5})
+    assert "does not hold its arrow's tail, and looks inverted" in failure(comfyui.run(graph))
+    graph["20"] = {"class_type": "InvertMask", "inputs": {"mask": ["1", 1]}}
+    graph[node_id(graph, "Draft")]["inputs"]["masks"] = ["20", 0]
+    [(video, _)] = comfyui.videos(comfyui.run(graph))
+    assert centre(coloured(video[-1], 0))[0] > centre(coloured(video[0], 0))[0] + 20
+
+
+def test_alpha_is_taken_and_a_batch_is_refused(comfyui):
     def through(class_type, **inputs):
         graph = workflow("draft", Draft={"frames": 2}, Arrows={"image": ["20", 0]})
         return comfyui.run(with_frames(graph | {"20": {"class_type": class_type, "inputs": inputs}}, "Draft"))

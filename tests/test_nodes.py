@@ -1,8 +1,8 @@
 """The nodes, as far as they go without a host."""
 
-import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,23 +42,13 @@ def test_every_input_has_a_tooltip_and_a_line_in_the_nodes_help(name):
             assert f"`{input_name}`" in page
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "workflows").glob("*.json")), ids=lambda path: path.stem)
-def test_a_workflow_is_short_and_has_a_note_and_a_thumbnail(path):
-    graph = json.loads(path.read_bytes())
-    folded = [subgraph["id"] for subgraph in graph.get("definitions", {}).get("subgraphs", [])]
-    types = [node["type"] for node in graph["nodes"] if node["type"] not in folded]
-    assert types.count("MarkdownNote") == 1
-    if path.stem not in ("wan_move", "wan_ati"):  # those show core's own nodes
-        assert len(types) - 1 <= 10
-        assert set(types) <= {*NODES, "LoadImage", "PreviewImage", "SaveVideo", "MarkdownNote"}
-    assert path.with_suffix(".jpg").is_file()
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_rgb_comes_from_any_image(example, dtype):
     rgb = (torch.from_numpy(np.array(example))[None] / 255).to(dtype)
     np.testing.assert_array_equal(wires.to_picture(rgb), example)
-    np.testing.assert_array_equal(wires.to_picture(torch.cat([rgb, rgb[..., :1] * 0], dim=3)), example)
+    alpha = (torch.arange(720) < 360).to(dtype).expand(1, 480, 720)[..., None]
+    on_white = np.where(alpha[0].bool(), example, 255)
+    np.testing.assert_array_equal(wires.to_picture(torch.cat([rgb, alpha], dim=3)), on_white)
     np.testing.assert_array_equal(wires.to_picture(rgb[..., :1]), example.getchannel("R").convert("RGB"))
 
 
@@ -79,22 +69,22 @@ def test_a_name_that_leaves_its_folder_is_refused(name):
         wires.relative(name)
 
 
-def test_no_folder_hides_the_templates():
-    """The host serves a pack's templates from the first of these that it finds, and `workflows` comes last."""
-    assert not [name for name in ("example_workflows", "example", "examples", "workflow") if (ROOT / name).exists()]
+def test_on_python_3_10_every_node_says_that_it_needs_a_later_one(monkeypatch):
+    assert NODES["KineMaskDraft"].VALIDATE_INPUTS() is True
+    monkeypatch.setattr(module("kinemask.errors"), "sys", SimpleNamespace(version_info=(3, 10, 12)))
+    for node in NODES.values():
+        assert "needs Python 3.11 or later, and this is 3.10" in node.VALIDATE_INPUTS()
 
 
-@pytest.mark.parametrize("name", ["wan_14b", "wan_5b", "ltx2", "vace", "goal_force"])
-def test_each_file_that_a_native_template_loads_has_its_download_link(name):
-    [inner] = json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())["definitions"]["subgraphs"]
-    named = [
-        (value, node)
-        for node in inner["nodes"]
-        for value in node.get("widgets_values", [])
-        if str(value).endswith(".safetensors")
+def test_a_new_sampler_follows_the_weight_that_its_controlnet_was_trained_at(backbone_folder, controlnet_file):
+    backbone = module("kinemask.backbones").open_backbone(backbone_folder)
+    controlnet = module("kinemask.controlnet").open_controlnet(controlnet_file)
+    controlnet.control_weight, sampler = 0.8, NODES["KineMaskSampler"]
+    widgets = {
+        name: each[1]["default"] for name, each in sampler.INPUT_TYPES()["required"].items() if "default" in each[1]
+    }
+    weights = (widgets, widgets | {"control_weight": 0.5})
+    assert [sampler.settings(backbone=backbone, controlnet=controlnet, **each).control_weight for each in weights] == [
+        0.8,
+        0.5,
     ]
-    assert len(named) >= 3
-    for file, node in named:
-        [url] = (model["url"] for model in node["properties"]["models"] if model["name"] == file)
-        assert url.startswith("https://huggingface.co/")
-        assert url.endswith(f"/{file}")

@@ -11,10 +11,11 @@ from kinemask.arrows import Arrow
 from kinemask.errors import KineMaskError
 from kinemask.picture import read_labels, read_picture
 from kinemask.push import Push
+from kinemask.tuning import Tuning
 from kinemask.velocity import encode, preview, velocity_mask
 from kinemask.video import Video, draft_size
 
-from .support.pictures import centre, coloured, disc, disc_push, iou, read_video
+from .support.pictures import centre, coloured, disc, disc_push, display_p3, iou, read_video
 
 # How a camera stores an upright picture under each EXIF orientation.
 STORED = {
@@ -53,10 +54,39 @@ def test_other_modes_and_formats(example, mode, name, tmp_path):
 
 def test_a_palette_with_transparency_and_16_bit_grey(example, tmp_path):
     example.quantize().save(tmp_path / "p.png", transparency=bytes(range(256)))
-    assert difference(read_picture(tmp_path / "p.png"), example) < 3
+    on_white = Image.alpha_composite(
+        Image.new("RGBA", example.size, "white"), Image.open(tmp_path / "p.png").convert("RGBA")
+    )
+    assert difference(read_picture(tmp_path / "p.png"), on_white.convert("RGB")) < 0.5
     grey = example.convert("L")
     Image.fromarray(np.asarray(grey, np.uint16) * 257).save(tmp_path / "g.png")
     assert difference(read_picture(tmp_path / "g.png"), grey.convert("RGB")) == 0
+
+
+@pytest.mark.parametrize("name", ["p3.jpg", "p3.png", "p3.webp", "p3.tif"])
+def test_a_picture_in_display_p3_reads_as_displayed(name, tmp_path):
+    Image.new("RGB", (32, 32), (202, 54, 44)).save(
+        tmp_path / name, icc_profile=display_p3(), lossless=True, quality=100
+    )
+    assert read_picture(tmp_path / name).getpixel((9, 9)) == pytest.approx((220, 30, 30), abs=3)
+    push = Push.of(Image.open(tmp_path / name), [Arrow((0.5, 0.5), (0.9, 0.5))], disc((32, 32), (16, 16), 8)[None])
+    assert push.picture.getpixel((9, 9)) == pytest.approx((220, 30, 30), abs=3)
+
+
+def test_a_damaged_profile_is_ignored_as_viewers_do(example, tmp_path):
+    example.save(tmp_path / "a.png", icc_profile=display_p3()[:100])
+    assert difference(read_picture(tmp_path / "a.png"), example) == 0
+
+
+@pytest.mark.parametrize(("mode", "name"), [("RGBA", "a.png"), ("LA", "a.png"), ("RGBA", "a.webp"), ("RGBA", "a.tif")])
+def test_a_cut_out_is_on_white_whatever_it_hides(example, mode, name, tmp_path):
+    alpha = np.where(disc(example.size, (145, 240), 60), 255, 0).astype(np.uint8)
+    alpha[:, 145] //= 2
+    cut_out = example.convert(mode)
+    cut_out.putalpha(Image.fromarray(alpha))
+    cut_out.save(tmp_path / name, lossless=True, exact=True)
+    expected = 255 + (np.asarray(cut_out.convert("RGB")) - 255.0) * alpha[..., None] / 255
+    assert np.abs(read_picture(tmp_path / name) - expected).max() <= 1
 
 
 def saved_forms(picture):
@@ -161,6 +191,32 @@ def test_the_preview_has_the_papers_colours():
 def test_masks_that_do_not_match(example, masks, message):
     with pytest.raises(KineMaskError, match=message):
         Push.of(example, [Arrow((0.1, 0.2), (0.2, 0.2))] * 2, masks)
+
+
+LEFT, RIGHT = (disc((720, 480), (x, 240), 50) for x in (180, 540))
+
+
+@pytest.mark.parametrize(
+    ("masks", "message"),
+    [
+        ([~LEFT], "Mask 1 does not hold its arrow's tail, and looks inverted"),
+        ([LEFT, ~(LEFT | RIGHT)], "Mask 2 does not hold its arrow's tail, and looks inverted"),
+        ([RIGHT, LEFT], "but arrow 2's. Give the masks in the arrows' order"),
+        ([RIGHT], "Start the arrow on the masked object"),
+    ],
+)
+def test_a_mask_that_is_not_its_arrows_object_is_refused(example, masks, message):
+    arrows = [Arrow((x, 0.5), (0.5, 0.5)) for x in (0.25, 0.75)]
+    with pytest.raises(KineMaskError, match=message):
+        Push.of(example, arrows[: len(masks)], np.array(masks))
+
+
+def test_a_tail_may_be_in_a_rings_hole_or_just_beside_it(example):
+    ring = LEFT & ~disc((720, 480), (180, 240), 30)
+    for x in (180, 120):
+        assert Push.of(example, [Arrow((x / 720, 0.5), (0.5, 0.5))], ring[None]).points.tolist() == [[x, 240]]
+    with pytest.raises(KineMaskError, match="Mask 2 of the objects looks inverted"):
+        Tuning(objects=np.array([ring, ~RIGHT])).check(example.size)
 
 
 @pytest.mark.parametrize(

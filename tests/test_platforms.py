@@ -50,6 +50,15 @@ def test_without_diffusers_a_backbone_says_how_to_mend_it(backbone_folder, monke
         open_backbone(backbone_folder)
 
 
+def test_advice_to_install_keeps_torch_and_an_old_torch_is_named_instead(backbone_folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "diffusers", None)
+    with pytest.raises(KineMaskError, match=r"--no-binary torch$"):
+        open_backbone(backbone_folder)
+    monkeypatch.setattr("kinemask.errors.metadata.version", lambda _: "2.5.1+cu121")
+    with pytest.raises(KineMaskError, match=r"a later torch than 2\.5\.1"):
+        open_backbone(backbone_folder)
+
+
 def test_no_source_assumes_linux():
     for path in SOURCES:
         assert not {name[0] for name in imports(path)} & {"fcntl", "resource", "pwd", "termios", "signal"}, path

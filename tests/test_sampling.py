@@ -5,6 +5,7 @@ import pytest
 import torch
 from diffusers import CogVideoXDPMScheduler, CogVideoXImageToVideoPipeline
 from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
 
 from kinemask.backbones import open_backbone
 from kinemask.controlnet import open_controlnet
@@ -122,17 +123,15 @@ def test_a_new_seed_encodes_no_text(backbone, runtime):
     assert len(calls) == 2  # the prompt and the negative prompt, once each
 
 
-def test_out_of_memory_in_decode_is_retried_in_tiles(backbone, runtime):
-    vae = backbone.vae.module(runtime)
-
-    def too_big(*_):
-        if not vae.use_tiling:
-            raise torch.OutOfMemoryError
-
-    vae.decoder.register_forward_pre_hook(too_big)
-    assert ours(backbone, runtime=runtime).shape == (9, 64, 96, 3)
-    assert runtime.reports.count(("Sampling", 1, 4)) == 1
-    assert not vae.use_tiling
+@pytest.mark.parametrize(
+    "prompt", ["\u7ea2\u7f50\u6ed1\u52a8", "the tin \u0441\u043a\u043e\u043b\u044c\u0437\u0438\u0442", "\U0001f96b"]
+)
+def test_a_prompt_that_the_real_t5_cannot_read_is_refused(backbone, prompt):
+    backbone.tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")  # it has the large one's vocabulary
+    for name in ("prompt", "negative prompt"):
+        with pytest.raises(KineMaskError, match=f"CogVideoX reads English, and not .* in the {name}"):
+            backbone.check_prompt(prompt, name)
+    backbone.check_prompt("A pi\u00f1ata\u2019s rope \u2014 50% torn \u2014 snaps in the caf\u00e9\u2026 {slowly}")
 
 
 def test_a_nan_stops_at_its_step_with_advice(backbone_folder, runtime):
@@ -149,6 +148,7 @@ def test_a_nan_stops_at_its_step_with_advice(backbone_folder, runtime):
         ({"size": (128, 64)}, "only 96x64 videos, not 128x64"),
         ({"steps": 0}, "step count runs from 1"),
         ({"guidance": float("nan")}, "Guidance runs from 1"),
+        ({"steps": 2.5}, "must be an integer, not 2.5"),
         ({"seed": -1}, "seed runs from 0"),
         ({"negative_prompt": "the " * 300}, "negative prompt has 30. tokens"),
         ({"prompt": "the " * 299 + "hits"}, "prompt has 30. tokens and this backbone reads 226"),

@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from kinemask import catalog
+from kinemask import catalog, draft
 from kinemask.arrows import Arrow
 from kinemask.errors import KineMaskError
 from kinemask.picture import as_seen
+from kinemask.push import Push
 from kinemask.runtime import Runtime
 from kinemask.selection import Candidate, Segmenter
 from kinemask.selection.weights import load_sam2, meta_key
 
-from .support.pictures import BLOCK, LABEL, PEG, TIN, coloured, disc, iou
+from .support.pictures import BLOCK, LABEL, PEG, TIN, centre, coloured, disc, iou
 
 
 def at(pixel):
@@ -124,7 +125,7 @@ def test_a_wrong_mask_can_be_mended(segmenter, example):
 def test_a_picture_is_embedded_once(segmenter, example, runtime):
     mirrored = example.transpose(0)
     for picture, place in [(mirrored, TIN), (mirrored.copy(), BLOCK)]:
-        segmenter.select(picture, [arrow_on(place), arrow_on(LABEL)], runtime)
+        segmenter.select(picture, [arrow_on((720 - x, y)) for x, y in (place, PEG)], runtime)
     assert runtime.reports.count(("Selecting", 0, 1)) == 1
 
 
@@ -133,3 +134,32 @@ def test_a_mask_is_its_logits_resampled_at_any_size(size, place):
     candidate = Candidate(np.where(disc((256, 256), place, 40), 3, -3).astype(np.float32), 1.0)
     whole = np.asarray(candidate.field.resize(size, Image.Resampling.BILINEAR))
     assert (np.abs(whole[candidate.mask(size) != (whole > 0)]) < 0.01).all()
+
+
+@pytest.mark.parametrize("tail", [(0.5, 0.7), (0.1, 0.9), (0.5, 0.1)])
+def test_a_tail_on_the_table_or_the_wall_is_refused_unless_a_point_confirms_it(segmenter, example, tail):
+    arrow = Arrow(tail, (0.9, 0.5))
+    with pytest.raises(KineMaskError, match="Arrow 2 starts on the backdrop"):
+        segmenter.select(example, [arrow_on(TIN), arrow])
+    assert segmenter.select(example, [replace(arrow, include=((0.9, tail[1]),))]).mean() > 0.3
+
+
+@pytest.mark.parametrize("box", [(72, 130, 210, 325), (294, 200, 402, 315)])
+def test_a_close_up_of_one_object_is_no_backdrop(segmenter, example, box):
+    [whole] = segmenter.select(example, [arrow_on(LABEL if box[0] < 100 else BLOCK)])
+    [mask] = segmenter.select(example.crop(box), [Arrow((0.5, 0.5), (0.9, 0.5))])
+    assert mask.mean() > 0.5
+    assert iou(mask, whole[box[1] : box[3], box[0] : box[2]]) > 0.9
+
+
+@pytest.mark.parametrize(("before", "after"), [((0, 1500), (0, 1500)), ((0, 0), (0, 2400)), ((2000, 0), (300, 0))])
+def test_in_a_panorama_the_whole_tin_is_selected_and_hits_the_block(segmenter, example, before, after):
+    picture = Image.fromarray(np.pad(example, (*zip(before, after, strict=True), (0, 0)), "edge"))
+    rows, columns = (slice(start, start + side) for start, side in zip(before, (480, 720), strict=True))
+    tail, head = ((np.add(point, before[::-1]) / picture.size).tolist() for point in (LABEL, (295, 256)))
+    arrow = Arrow(tuple(tail), tuple(head))
+    masks = segmenter.select(picture, [arrow])
+    assert iou(masks[0, rows, columns], segmenter.select(example, [arrow_on(LABEL)])[0]) > 0.95
+    simulation = draft.simulate(Push.of(picture, [arrow], masks), segmenter)
+    first, *_, last = draft.render(draft.Stage(simulation, picture.size, 25, 8)).frames[:, rows, columns]
+    assert centre(coloured(last, 2))[0] > centre(coloured(first, 2))[0] + 20

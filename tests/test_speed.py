@@ -74,13 +74,14 @@ def test_cancelling_a_streamed_run_leaves_no_hook(backbone_folder, runtime):
     assert wrapped(backbone.transformer.module(runtime)) == []
 
 
-def test_running_out_of_memory_in_sampling_says_what_to_do(backbone_folder, runtime):
+@pytest.mark.parametrize(("family", "advice"), [("cogvideox", "set guidance"), ("wan", "choose a smaller size")])
+def test_running_out_of_memory_in_sampling_says_what_this_backbone_allows(family, advice, folders, runtime):
     def too_big(*_):
         raise torch.OutOfMemoryError
 
-    backbone = open_backbone(backbone_folder)
+    backbone = open_backbone(folders[family])
     backbone.transformer.module(runtime).register_forward_pre_hook(too_big)
-    with pytest.raises(KineMaskError, match=r"out of GPU memory\. Choose a smaller size"):
+    with pytest.raises(KineMaskError, match=rf"out of GPU memory\. Close what else uses the GPU, or {advice}"):
         video(backbone)
 
 

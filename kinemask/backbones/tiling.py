@@ -75,7 +75,7 @@ def _on_cpu(stage: str, work: Work, shape: Shape, backbone: Backbone, runtime: R
     with _tiled(spare, side, runtime):
         result = if_it_fits(partial(work, spare, Runtime("cpu")))
     if result is None:
-        raise KineMaskError(f"{stage} ran out of RAM. Close other programs, or choose a smaller size or fewer frames.")
+        raise KineMaskError(f"{stage} ran out of RAM. Close other programs, and run again.")
     return result
 
 

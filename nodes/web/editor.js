@@ -142,7 +142,8 @@ export class Editor {
   }
 
   #addArrow(tail, reaim) {
-    if (this.leftOver) this.arrows = [];
+    // An arrow that missed its object would stop the run, so the next try replaces it.
+    this.arrows = this.leftOver ? [] : this.arrows.filter((arrow) => !this.masks.of(arrow)?.noObject);
     // An object has one velocity, so a drag on one that is already pushed replaces its arrow.
     const pushed = reaim ? this.arrows.findIndex((arrow) => this.masks.of(arrow)?.holds?.(tail)) : -1;
     const index = pushed < 0 ? this.arrows.length : pushed;

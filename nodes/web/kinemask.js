@@ -50,7 +50,14 @@ function watch() {
   for (const node of graphs().flatMap((graph) => graph.nodes)) {
     const panel = panels.get(node);
     if (node.graph === app.canvas.graph || panel instanceof Prediction) panel?.watch();
+    if (node.properties?.kinemask_note && node.graph === app.canvas.graph) enlarge(node);
   }
+}
+
+/** A template opens at three quarters of its size, where the frontend's 10 pixels cannot be read. */
+function enlarge(note) {
+  const root = document.querySelector(`[data-node-id="${CSS.escape(String(note.id))}"]`) ?? note.widgets[0].element;
+  root?.style.setProperty("--comfy-textarea-font-size", "13px");
 }
 
 function note({ detail }) {

@@ -5,7 +5,7 @@ import { selectionOf } from "./arrows.js";
 
 async function request(route, query, options) {
   const response = await api.fetchApi(`/kinemask/${route}?${new URLSearchParams(query)}`, options);
-  if (!response.ok) throw new Error(await response.text());
+  if (!response.ok) throw Object.assign(new Error(await response.text()), { noObject: response.status === 422 });
   const blob = await response.blob();
   const image = new Image();
   // A data URL needs no revoking when its node is deleted or undone.

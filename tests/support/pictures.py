@@ -1,8 +1,10 @@
 """Pictures whose objects are known exactly, and ways to look at videos."""
 
+import struct
+
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms
 
 from kinemask.arrows import Arrow
 from kinemask.push import Push
@@ -48,3 +50,17 @@ def read_video(source):
     with av.open(source) as container:
         stream = container.streams.video[0]
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(stream)]), stream.average_rate
+
+
+def display_p3():
+    """An ICC profile: sRGB's curves, with the primaries of Apple's cameras."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = {
+        b"rXYZ": (0.51512, 0.2412, -0.00105),
+        b"gXYZ": (0.29198, 0.69225, 0.04189),
+        b"bXYZ": (0.1571, 0.06657, 0.78407),
+    }
+    for tag, primary in primaries.items():
+        [start] = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, start + 8, *(round(each * 65536) for each in primary))
+    return bytes(profile)

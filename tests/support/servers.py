@@ -69,9 +69,9 @@ class _OpenAI(Quiet):
         self.server.requests.append(body | {"authorization": self.headers["Authorization"]})
         self.server.gate.wait(60)
         status, reply = self.server.reply
-        content = json.dumps(reply).encode()
+        content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", "text/html" if isinstance(reply, bytes) else "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()

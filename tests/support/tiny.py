@@ -83,6 +83,11 @@ TRUE_SIZES = {
     "cosmos": {"num_attention_heads": 16, "attention_head_dim": 128, "num_layers": 28, "adaln_lora_dim": 256}
     | {"text_embed_dim": 1024, "encoder_hidden_states_channels": 1024, "crossattn_proj_in_channels": 100352},
 }
+TRUE_VAES = {
+    "cogvideox": {"block_out_channels": (128, 256, 256, 512), "layers_per_block": 3, "norm_num_groups": 32},
+    "wan": {"base_dim": 160, "decoder_base_dim": 256, "num_res_blocks": 2},
+    "cosmos": {"base_dim": 96, "num_res_blocks": 2},
+}
 T5 = {"feed_forward_proj": "gated-gelu", "vocab_size": 200, "d_kv": 4, "d_ff": 8, "num_heads": 2}
 FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True}
 

@@ -1,7 +1,6 @@
 """The nodes that say what is pushed, how, and what should follow."""
 
 import json
-import math
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,8 @@ class Arrows(wires.Node):
 
     @classmethod
     def IS_CHANGED(cls, arrows: str | None = None, **_: Any) -> float:
-        """A run without arrows fails, and a failed run sends nothing from the cache. NaN makes this node run."""
-        return 0 if '"tail"' in (arrows or '"tail"') else math.nan
+        """A run without arrows fails, and a failed run sends nothing from the cache. A new NaN makes this node run."""
+        return 0 if arrows is None or '"tail"' in arrows else float("nan")
 
     def run(self, image: torch.Tensor, arrows: str) -> dict[str, Any]:
         drawn, picture = parse_arrows(arrows), wires.to_picture(image)

@@ -10,7 +10,7 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u2212\u2013\uff0d", "-")
 )
 _NUMBER = r"[-+]?(\d{1,6}(\.\d{0,20})?|\.\d{1,20})"
-_WITH_DECIMAL_COMMA = r"[-+]?\d{1,6}(,\d?[1-9]|,0)?"
+_WITH_DECIMAL_COMMA = r"[-+]?\d{1,6}(,\d?[1-9]|,0|\.\d{1,20})?"  # 30,60 may well be two numbers
 
 
 def parse_numbers(text: str, name: str, units: str = "%\u00b0") -> list[float]:
@@ -43,7 +43,7 @@ def ambiguous(text: str, name: str) -> KineMaskError:
 
 
 def _may_have_decimal_comma(text: str, count: int) -> bool:
-    """A comma between digits is a separator in 1,2,3 and beside a decimal point, but in 1, 2,5 it may not be."""
-    tight, before_sign = (len(re.findall(pattern, text)) for pattern in (r"\d,(?=\d)", r"\d,(?=[-+.])"))
-    mixed = 0 < tight < count - 1 - before_sign and "." not in text
-    return mixed or bool(re.search(r"\d,0\d", text))
+    """A comma between digits is a separator in 1,2,3 and in 1.5,2, but in 1, 2,5 it may not be."""
+    between_integers = re.search(r"(?<![.\d])\d+,\d+(?![.\d])", text)
+    has_other_separators = len(re.findall(r"\d,(?=[-+.\d])", text)) < count - 1
+    return bool((between_integers and has_other_separators) or re.search(r"\d,0\d", text))

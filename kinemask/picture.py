@@ -30,21 +30,6 @@ def read_picture(path: Path | str) -> Image.Image:
         return displayed(ImageOps.exif_transpose(file))
 
 
-def read_labels(path: Path | str) -> NDArray[np.uint8]:
-    """A mask file as displayed: its numbers, such as `kinemask select` writes, or 1 where it is painted."""
-    with open_picture(path) as file:
-        picture = ImageOps.exif_transpose(file)
-        lossy = file.format not in ("PNG", "TIFF", "BMP", "GIF")
-    if picture.mode in ("1", "L", "P") and not picture.has_transparency_data and not lossy:
-        values = np.asarray(picture, np.uint8)
-    else:
-        colours = np.asarray(picture.convert("RGBA"))
-        values = colours[..., :3].max(axis=2) * (colours[..., 3] > 127)
-    if lossy or values.max() > limits.ARROWS + limits.OBJECTS:  # painted, with soft edges, and not numbered
-        return (values > values.max() // 2).astype(np.uint8)
-    return values.astype(np.uint8)
-
-
 @contextmanager
 def open_picture(path: Path | str) -> Iterator[Image.Image]:
     """A still picture of a size that we accept, not yet decoded."""
@@ -96,7 +81,11 @@ def displayed(picture: Image.Image) -> Image.Image:
 def _eight_bit_grey(picture: Image.Image) -> Image.Image:
     """Pillow would clip 16-bit grey to white, and floating-point grey to black."""
     values = np.asarray(picture)
-    grey = Image.fromarray((values * 255 + 0.5 if picture.mode == "F" else values >> 8).clip(0, 255).astype(np.uint8))
+    # Only a 16-bit file says what its white is.
+    white = (
+        65535 if picture.mode.startswith("I;16") else next((top for top in (1, 255) if values.max() < 1.5 * top), 65535)
+    )
+    grey = Image.fromarray(np.rint(values * np.float32(255 / white)).clip(0, 255).astype(np.uint8))
     if "transparency" in picture.info:
         grey.putalpha(Image.fromarray(values != picture.info["transparency"]))
     return grey

@@ -28,10 +28,17 @@ class Push:
     def of(cls, picture: Image.Image, arrows: Sequence[Arrow], masks: Mask) -> "Push":
         """Arrow n pushes mask n."""
         check_count(arrows)
+        masks = np.asarray(masks)[None] if np.ndim(masks) == 2 else np.asarray(masks)
+        masks = masks if masks.dtype == bool else masks > 0.5
         _check_masks(masks, picture.size, len(arrows))
         _check_distinct(masks)
         points = np.array([arrow.tail for arrow in arrows]) * picture.size
         _check_tails(masks, points)
+        for number, (arrow, mask) in enumerate(zip(arrows, masks, strict=True), 1):
+            if (
+                border_share(mask) > 0.9 and not mask.all() and not arrow.include
+            ):  # an added point says that it is meant
+                raise KineMaskError(f"Mask {number} looks inverted: it marks the background. {INVERT}")
         return cls(displayed(picture), masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
 
     def fit_for(self, size: Size) -> Fit:

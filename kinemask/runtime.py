@@ -19,7 +19,10 @@ T = TypeVar("T")
 M = TypeVar("M", bound=torch.nn.Module)
 Preview = Callable[[], Image.Image]  # a function, so that a preview nobody watches costs nothing
 
-_OUT_OF_MEMORY = "out of memory|not enough memory|can't allocate|failed to allocate|alloc_failed|invalid buffer size"
+_OUT_OF_MEMORY = (
+    r"out.of.(device.)?memory|not enough .*memory|can't allocate|failed to allocate|alloc_failed|invalid buffer size"
+    r"|unable to find an engine"  # cuDNN's words when no kernel's workspace fits
+)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

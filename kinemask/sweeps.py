@@ -12,10 +12,11 @@ from .lists import ambiguous, parse_numbers
 
 
 def parse_sweep(text: str, name: str) -> list[float]:
-    """Speeds or turns. Nobody sweeps over 22 and 5, so a lone 22,5 is not taken for two numbers."""
-    if re.fullmatch(r"\W*\d+,[1-9]\W*", text):
+    """Speeds or turns. Nobody sweeps over 22 and then 5, or over one number twice, so such commas may be decimal."""
+    numbers = parse_numbers(text, name)
+    if re.fullmatch(r"\W*\d+,[1-9]\W*", text) or (re.search(r"\d,\d", text) and len(set(numbers)) < len(numbers)):
         raise ambiguous(text, name)
-    return parse_numbers(text, name)
+    return numbers
 
 
 def variations(speeds: Sequence[float], turns: Sequence[float]) -> list[str]:

@@ -1,6 +1,7 @@
 """The nodes that say what is pushed, how, and what should follow."""
 
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,6 @@ class EventPrompt(wires.Node):
     DESCRIPTION = "What happens after the push: typed by you, or predicted by a vision model."
     RETURN_TYPES = ("STRING",)
     RETURN_NAMES = ("prompt",)
-    HAS_INTERMEDIATE_OUTPUT = True  # the host then shows an answer that it takes from its cache too
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
@@ -143,7 +143,9 @@ class EventPrompt(wires.Node):
         from ..kinemask.events import predict_event
 
         kept, question = Predictions.parse(prediction), predictions.question(arrows, model, seed)
-        event = kept.answers.get(question) or predict_event(arrows.picture, arrows.arrows, model, host.HostRuntime())
+        event = predictions.answer_for(
+            question, kept, partial(predict_event, arrows.picture, arrows.arrows, model, host.HostRuntime())
+        )
         answer = Predictions({question: event}, kept.graph)
         predictions.embed(answer, job.get("node", ""), job.get("graph"), job.get("extra"))
         return {"ui": {"kinemask_event": [event], "kinemask_prediction": [answer.dump()]}, "result": (event,)}

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,8 @@ from ..kinemask.picture import digest
 from .wires import Drawing
 
 WIDGET_INDEX = 3  # of `prediction`, among the node's saved values
+RECENT = 256
+_recent: OrderedDict[tuple[str, str], str] = OrderedDict()
 
 
 def question(drawing: Drawing, model: str, seed: int) -> str:
@@ -22,6 +26,7 @@ def question(drawing: Drawing, model: str, seed: int) -> str:
 class Predictions:
     answers: dict[str, str] = field(default_factory=dict)  # by question; a sweep has several
     graph: str = ""  # the editor's name for the nodes upstream, by which it knows an answer for its own
+    request: str = ""  # "EDITOR:COUNT", new for each job that may have to ask, so that the host's cache never answers
 
     @classmethod
     def parse(cls, text: str) -> "Predictions":
@@ -35,6 +40,17 @@ class Predictions:
 
     def dump(self) -> str:
         return json.dumps({"answers": self.answers, "graph": self.graph})
+
+
+def answer_for(question: str, kept: Predictions, ask: Callable[[], str]) -> str:
+    """A job may have been queued before the same editor's last answer reached it."""
+    editor, _, _ = str(kept.request).partition(":")
+    answer = kept.answers.get(question) or _recent.get((editor, question)) or ask()
+    if editor:
+        _recent[editor, question] = answer
+        if len(_recent) > RECENT:
+            _recent.popitem(last=False)
+    return answer
 
 
 def embed(new: Predictions, node: str, graph: dict[str, Any] | None, extra: dict[str, Any] | None) -> None:

@@ -310,3 +310,8 @@ def test_cancel_is_heard_at_each_frame_of_encoding_and_of_a_control_video(runtim
     for work in (video.mp4, video.as_float, lambda check: draft.control_video(stage, "depth")):
         with pytest.raises(Cancelled):
             work(check=runtime.check)
+
+
+def test_an_inverted_surface_is_refused():
+    with pytest.raises(KineMaskError, match="surface's mask looks inverted"):
+        staged(CUBE, (90, 0), surface=~box(0, 180, *SIZE))

@@ -17,7 +17,7 @@ LAYERS = [
     "files foreign runtime physics",
     "arrows checkpoints hub",
     "camera picture video sweeps examples",
-    "push overlay config guided",
+    "push labels overlay config guided",
     "velocity tuning events selection",
     "backbones",
     "controlnet forecast previewer",

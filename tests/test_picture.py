@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from kinemask import examples
 from kinemask.arrows import Arrow
 from kinemask.errors import KineMaskError
-from kinemask.picture import read_labels, read_picture
+from kinemask.labels import read_labels
+from kinemask.picture import read_picture
 from kinemask.push import Push
 from kinemask.tuning import Tuning
 from kinemask.velocity import encode, preview, velocity_mask
@@ -107,14 +108,62 @@ def test_a_picture_as_people_save_it_selects_the_same_object(example, segmenter,
     assert iou(*masks) > 0.95
 
 
-@pytest.mark.parametrize("name", ["numbers.png", "palette.png", "painted.jpg", "clear.png", "bits.png"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "numbers.png",
+        "palette.png",
+        "painted.jpg",
+        "clear.png",
+        "bits.png",
+        "black.png",
+        "greys.png",
+        "soft.png",
+        "deep.png",
+    ],
+)
 def test_a_mask_file_as_people_save_it(name, tmp_path):
     mask = disc((90, 60), (30, 30), 20)
     white, numbers = Image.fromarray(mask).convert("RGB"), Image.fromarray(mask.astype(np.uint8))
     clear = Image.merge("RGBA", [*Image.new("RGB", white.size, "red").split(), white.getchannel(0)])
     forms = {"numbers": numbers, "palette": numbers.convert("P"), "painted": white, "clear": clear}
+    soft = white.filter(ImageFilter.GaussianBlur(0.4))
+    forms |= {"greys": soft.quantize(16), "soft": soft, "deep": Image.fromarray(mask.astype(np.uint16) * 65535)}
+    forms["black"] = Image.merge("LA", [Image.new("L", white.size), white.getchannel(0)])
     forms.get(name.split(".")[0], Image.fromarray(mask)).save(tmp_path / name)
     np.testing.assert_array_equal(read_labels(tmp_path / name), mask)
+
+
+def test_objects_in_two_paints_are_refused_unless_a_palette_numbers_them(tmp_path):
+    numbers = (LEFT + 2 * RIGHT).astype(np.uint8)
+    for paints in ([255, 0, 0, 0, 255, 0], [255] * 3 + [128] * 3):
+        picture = Image.fromarray(numbers)
+        picture.putpalette([0, 0, 0, *paints])
+        picture.convert("RGB").save(tmp_path / "a.png")
+        with pytest.raises(KineMaskError, match="painted in several colours"):
+            read_labels(tmp_path / "a.png")
+    Image.merge("LA", [Image.fromarray(numbers), Image.fromarray(numbers > 0).convert("L")]).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.png"), numbers)
+    picture.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    picture.save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.png"), numbers)
+
+
+def test_a_cut_out_of_a_photo_is_one_mask_whatever_its_colours(example, tmp_path):
+    Image.merge("RGBA", [*example.split(), Image.fromarray(LEFT).convert("L")]).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_labels(tmp_path / "a.png"), LEFT)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.float32, 1), (np.float32, 255), (np.int32, 255), (np.int32, 65535)])
+def test_deep_grey_in_any_usual_range(example, dtype, white, tmp_path):
+    grey = example.convert("L")
+    Image.fromarray((np.asarray(grey) * (white / 255)).astype(dtype)).save(tmp_path / "a.tif")
+    assert difference(read_picture(tmp_path / "a.tif"), grey.convert("RGB")) == 0
+
+
+def test_masks_from_python_may_be_floats_or_one_alone(example):
+    for masks in (LEFT[None] * 0.9, LEFT, LEFT[None].astype(np.uint8) * 255):
+        np.testing.assert_array_equal(Push.of(example, [Arrow((0.25, 0.5), (0.5, 0.5))], masks).masks, LEFT[None])
 
 
 def test_pictures_that_are_refused(example, tmp_path):
@@ -202,6 +251,7 @@ LEFT, RIGHT = (disc((720, 480), (x, 240), 50) for x in (180, 540))
         ([~LEFT], "Mask 1 does not hold its arrow's tail, and looks inverted"),
         ([LEFT, ~(LEFT | RIGHT)], "Mask 2 does not hold its arrow's tail, and looks inverted"),
         ([RIGHT, LEFT], "but arrow 2's. Give the masks in the arrows' order"),
+        ([~RIGHT], "Mask 1 looks inverted"),
         ([RIGHT], "Start the arrow on the masked object"),
     ],
 )

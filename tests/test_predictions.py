@@ -41,12 +41,16 @@ def ask(canvas, server, answer, label="Ask"):
     shows(canvas, answer)
 
 
-def run(canvas, comfyui):
+def queue(canvas):
     with canvas.page.expect_response(
         lambda each: each.url.endswith("/prompt") and each.request.method == "POST"
     ) as sent:
         canvas.page.evaluate("() => app.queuePrompt(0)")
-    return comfyui.wait(sent.value.json()["prompt_id"])
+    return sent.value.json()["prompt_id"]
+
+
+def run(canvas, comfyui):
+    return comfyui.wait(queue(canvas))
 
 
 def go_back(canvas):
@@ -128,3 +132,23 @@ def test_a_failure_is_one_sentence_in_the_box_and_the_answer_before_it_stays(can
     canvas.button("Ask again")
     shows(canvas, "The server answered 502: ask again later, or type the prompt yourself.")
     assert run(canvas, comfyui)["outputs"]["6"]["kinemask_event"] == ["the tin slides"]
+
+
+def test_jobs_queued_before_the_answer_share_one_request_and_each_video_holds_it(canvas, comfyui, asking):
+    asking.gate.clear()
+    jobs = [canvas.set(9, "seed", seed) or queue(canvas) for seed in (1, 2)]
+    asking.gate.set()
+    for job in jobs:
+        with av.open(io.BytesIO(*comfyui.files(comfyui.wait(job), ".mp4"))) as container:
+            assert "the red tin slides" in container.metadata["workflow"]
+    assert len(asking.requests) == 1
+
+
+def test_wired_text_decides_and_not_the_words_left_under_it(canvas, comfyui, asking):
+    ask(canvas, asking, "the tin slides")
+    canvas.set(NODE, "text", "left over")
+    script = """const text = LiteGraph.createNode("PrimitiveString"); text.pos = [0, 1200]; app.graph.add(text);
+        text.connect(0, node, node.findInputSlot("text"))"""
+    canvas.node(script, node_id=NODE)
+    shows(canvas, "Used only if the text that is wired in is empty")
+    assert (run(canvas, comfyui)["outputs"]["6"]["kinemask_event"], len(asking.requests)) == (["the tin slides"], 1)

@@ -124,14 +124,22 @@ def test_a_new_seed_encodes_no_text(backbone, runtime):
 
 
 @pytest.mark.parametrize(
-    "prompt", ["\u7ea2\u7f50\u6ed1\u52a8", "the tin \u0441\u043a\u043e\u043b\u044c\u0437\u0438\u0442", "\U0001f96b"]
+    "prompt",
+    [
+        "\u7ea2\u7f50\u6ed1\u52a8",
+        "the tin \u0441\u043a\u043e\u043b\u044c\u0437\u0438\u0442",
+        "The \U0001f34e hits the block",
+        "Chi\u1ebfc h\u1ed9p tr\u00f4i",
+    ],
 )
 def test_a_prompt_that_the_real_t5_cannot_read_is_refused(backbone, prompt):
     backbone.tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")  # it has the large one's vocabulary
     for name in ("prompt", "negative prompt"):
         with pytest.raises(KineMaskError, match=f"CogVideoX reads English, and not .* in the {name}"):
             backbone.check_prompt(prompt, name)
-    backbone.check_prompt("A pi\u00f1ata\u2019s rope \u2014 50% torn \u2014 snaps in the caf\u00e9\u2026 {slowly}")
+    backbone.check_prompt(
+        "A 5 \u00b5m pi\u00f1ata\u2019s rope \u2014 50% torn \u2014 snaps in the caf\u00e9\u2026 {slowly}"
+    )
 
 
 def test_a_nan_stops_at_its_step_with_advice(backbone_folder, runtime):

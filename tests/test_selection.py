@@ -6,7 +6,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 
 from kinemask import catalog, draft
@@ -142,6 +142,17 @@ def test_a_tail_on_the_table_or_the_wall_is_refused_unless_a_point_confirms_it(s
     with pytest.raises(KineMaskError, match="Arrow 2 starts on the backdrop"):
         segmenter.select(example, [arrow_on(TIN), arrow])
     assert segmenter.select(example, [replace(arrow, include=((0.9, tail[1]),))]).mean() > 0.3
+
+
+@pytest.mark.parametrize(("border", "colour"), [(12, "white"), ((120, 0), "black")])
+def test_a_frame_or_bars_do_not_make_the_table_an_object(segmenter, example, border, colour):
+    with pytest.raises(KineMaskError, match="starts on the backdrop"):
+        segmenter.select(ImageOps.expand(example, border, colour), [Arrow((0.5, 0.72), (0.9, 0.5))])
+
+
+def test_a_book_on_a_plain_ground_is_no_picture_in_a_frame(segmenter):
+    picture = ImageOps.expand(Image.new("RGB", (300, 400), "navy"), 40, "white")
+    assert iou(segmenter.select(picture, [Arrow((0.5, 0.5), (0.9, 0.5))])[0], coloured(picture, 2)) > 0.97
 
 
 @pytest.mark.parametrize("box", [(72, 130, 210, 325), (294, 200, 402, 315)])

@@ -84,6 +84,19 @@ def test_if_no_tile_fits_the_cpu_decodes_and_the_next_run_is_as_before(family, b
     np.testing.assert_array_equal(video(backbone, size=(64, 64), steps=1), whole)
 
 
+def test_a_vae_that_cannot_even_be_moved_to_the_card_works_on_the_cpu(backbone_folder, runtime):
+    backbone, bring = open_backbone(backbone_folder), runtime.bring
+
+    def full(*models, **options):
+        if backbone.vae in models:
+            raise CUDA
+        bring(*models, **options)
+
+    runtime.bring = full
+    assert video(backbone, runtime=runtime, steps=1).std() > 0.05
+    assert runtime.notes[-1].startswith("Decoding does not fit the GPU")
+
+
 def test_a_decode_that_overflows_in_float16_is_done_again_in_float32(folders, runtime):
     backbone = open_backbone(folders["wan"], "float16")
     expected = video(backbone, steps=1)

@@ -76,13 +76,15 @@ class CogVideoX(Backbone):
         super().check_prompt(prompt, name)
         if not self.spec.prompt_tokens or not prompt.strip():
             return
-        letters = [each for each in dict.fromkeys(prompt) if each.isalpha()]
-        unknown = [each for each in letters if self.tokenizer.unk_token_id in self._token_ids(each)]
+        signs = {each for each in prompt if each.isalpha() or unicodedata.category(each) == "So"}  # with emoji
+        unknown = {each for each in signs if self.tokenizer.unk_token_id in self._token_ids(each)}
+        words = [word for word in prompt.split() if signs & set(word)]
+        damaged = [word for word in words if unknown & set(word)]
         # A rare accent costs one letter of one word, and the rest of the prompt still holds.
-        lost = "".join(each for each in unknown if not unicodedata.name(each, "").startswith("LATIN"))
-        if lost or not letters:
+        lost = [word for word in damaged if signs & set(word) <= unknown or sum(map(unknown.__contains__, word)) > 1]
+        if lost or len(damaged) > max(1, len(words) / 3):
             raise KineMaskError(
-                f"CogVideoX reads English, and not {(lost or prompt)[:12]!r} in the {name}. Write it in English. "
+                f"CogVideoX reads English, and not {(lost or damaged)[0][:12]!r} in the {name}. Write it in English. "
                 "Wan reads Chinese and other languages too."
             )
 

@@ -58,15 +58,19 @@ def _on_device(stage: str, work: Work, shape: Shape, backbone: Backbone, runtime
     *larger, smallest = sides if backbone.vae_bytes(*shape) else sides[:1]
     # Not left to the error alone: Windows and macOS spill over instead of raising it, and crawl.
     fitting = [side for side in larger if not runtime.excess(weights + needed_bytes(backbone, runtime, shape, side))]
-    for side in (*fitting, smallest):
+
+    def attempt(side: int | None) -> Tensor:
         runtime.bring(backbone.vae, work_bytes=needed_bytes(backbone, runtime, shape, side))
         with _tiled(backbone, side, runtime):
-            result = if_it_fits(partial(work, backbone, runtime))
-        if result is not None:
+            return work(backbone, runtime)
+
+    for side in (*fitting, smallest):
+        if (result := if_it_fits(partial(attempt, side))) is not None:
             if side:
                 runtime.note(f"{stage} was done in tiles of {side} pixels, to fit the free memory.")
             return result
         runtime.clear()
+        backbone.vae.module(runtime).to("cpu")  # the host does not know of one that got only halfway there
     return None
 
 

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from ..errors import KineMaskError
+from ..errors import KineMaskError, first_line
 from . import compare, research, videos  # noqa: F401 - importing them adds their commands
 from .base import commands
 
@@ -24,3 +24,9 @@ def main() -> None:
         sys.exit(f"Error: {' '.join(message.splitlines())}")
     except click.Abort:
         sys.exit(130)
+    except (RuntimeError, MemoryError) as error:
+        from ..runtime import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(f"Error: Memory ran out ({first_line(error)}). Close other programs, and run again.")

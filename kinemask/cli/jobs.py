@@ -16,8 +16,9 @@ from .. import catalog
 from ..arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
 from ..errors import KineMaskError
 from ..files import check_output
+from ..labels import read_labels
 from ..lists import parse_masses
-from ..picture import Mask, read_labels, read_picture
+from ..picture import Mask, read_picture
 from ..push import Push, check_mask_size
 from ..tuning import Tuning
 from .base import PATH

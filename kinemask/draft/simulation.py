@@ -9,8 +9,9 @@ from PIL import Image
 from .. import physics
 from ..arrows import FULL_SCALE
 from ..camera import Camera
+from ..errors import KineMaskError
 from ..physics import Array
-from ..picture import Fit, Mask, is_panorama
+from ..picture import Fit, Mask, bounds, is_panorama
 from ..push import Push
 from ..runtime import Runtime
 from ..selection import Segmenter
@@ -93,8 +94,15 @@ def _given(tuning: Tuning, push: Push, fit: Fit) -> tuple[list[Thing] | None, Su
                 objects.append(Thing(mask & ~taken))
                 taken = taken | mask
     if tuning.surface is not None and (top := fit.mask(tuning.surface)).any():
+        _check_stands_on(top, fit.mask(push.masks[0]))
         surface = Surface(Thing(top), sure=True, given=True)
     return objects, surface
+
+
+def _check_stands_on(surface: Mask, pushed: Mask) -> None:
+    """A surface that fills the top of the picture and ends above the pushed object's base is the wall."""
+    if pushed.any() and surface[0].mean() > 0.9 and not surface[bounds(pushed)[3] - 1 :].any():
+        raise KineMaskError("The surface's mask looks inverted: the pushed object does not stand on it. Invert it.")
 
 
 def _run(

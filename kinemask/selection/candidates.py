@@ -53,13 +53,6 @@ class Candidate:
         return float(self.sides.mean())
 
     @property
-    def fills_corners(self) -> bool:
-        """A table, floor or wall does. An object in close-up may touch every side, but leaves the corners free."""
-        ends = slice(1, len(self.logits) // 32), slice(-len(self.logits) // 32, -1)
-        corners = sum(int(np.mean(self.logits[rows, columns] > 0) > 0.4) for rows in ends for columns in ends)
-        return corners >= 2 or (corners == 1 and self.border > 1 / 3 and self.area < 0.75)
-
-    @property
     def is_cropped(self) -> bool:
         """Whether it runs out of its window where the picture goes on."""
         return bool(self.sides[np.not_equal(self.window, WHOLE)].any())
@@ -131,9 +124,3 @@ def ranked(candidates: Iterable[Candidate], include: Sequence[Point], exclude: S
 def within(window: Box, point: Point) -> Point:
     """A point of the picture, from 0 to 1 across a window of it."""
     return (point[0] - window[0]) / (window[2] - window[0]), (point[1] - window[1]) / (window[3] - window[1])
-
-
-def is_backdrop(chosen: Candidate, offered: Sequence[Candidate]) -> bool:
-    """On a table, the most whole mask may be a vague patch of its grain, while SAM2 is sure of the table itself."""
-    is_vague = chosen is offered[0] and chosen.confidence < 0.5 and chosen.stability < 0.7
-    return chosen.fills_corners or (is_vague and any(each.fills_corners and each.confidence > 0.7 for each in offered))

@@ -18,7 +18,7 @@ from ..checkpoints import read_checkpoint
 from ..errors import KineMaskError, NoObjectError
 from ..picture import Mask, as_seen, displayed, is_panorama, squared
 from ..runtime import Runtime, Weights
-from .candidates import is_backdrop
+from .backdrop import is_backdrop
 from .views import Embedded, Panorama, View
 from .weights import load_sam2
 
@@ -36,7 +36,7 @@ class Segmenter:
         if source not in catalog.SAM2_MODELS and not Path(source).exists():
             raise KineMaskError(f"The SAM2 model {source} is not a file, nor one of {', '.join(catalog.SAM2_MODELS)}.")
         self._weights = Weights(lambda runtime: load_sam2(_checkpoint(source, runtime)))
-        self._views: LRUCache[bytes, Embedded] = LRUCache(maxsize=8)  # 16 MB each
+        self._views: LRUCache[bytes, Embedded] = LRUCache(maxsize=8)  # 20 MB each
         self._lock = threading.Lock()
 
     def select(self, picture: Image.Image, arrows: Sequence[Arrow], runtime: Runtime | None = None) -> Mask:
@@ -62,17 +62,17 @@ class Segmenter:
             if key not in self._views:
                 model = self._weights.module(runtime)
                 runtime.report("Selecting", 0, 1)
-                self._views[key] = Embedded(model, _embed(model, pixels, runtime))
+                self._views[key] = Embedded(square, model, _embed(model, pixels, runtime))
                 runtime.report("Selecting", 1, 1)
             return self._views[key]
 
 
 def object_mask(view: View, arrow: Arrow, size: Size, name: str = "The arrow") -> Mask:
     """What the arrow pushes. A point that was added to the mask says that it is meant, even if it fills the picture."""
-    if not arrow.include and is_backdrop(view.chosen(arrow), view.offered(arrow)):
+    if not arrow.include and is_backdrop(view.chosen(arrow), view.offered(arrow), view.picture):
         raise NoObjectError(
             f"{name} starts on the backdrop, such as a table, floor or wall. Start it on an object. "
-            "If this is one, Shift-click another part of it, or give its mask yourself."
+            "If this is one, add a second point on it: a Shift-click in the editor, or `include` in the arrows' JSON."
         )
     mask = view.chosen(arrow).mask(size)
     if not mask.any():

@@ -23,6 +23,8 @@ WINDOW_LENGTH = 2.0  # in a panorama's shorter sides. Windows overlap by half.
 
 
 class View(ABC):
+    picture: Image.Image
+
     @abstractmethod
     def candidates(
         self, include: Sequence[Point], exclude: Sequence[Point] = (), rough: bool = False
@@ -39,7 +41,8 @@ class View(ABC):
 class Embedded(View):
     """A picture in one piece."""
 
-    def __init__(self, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
+    def __init__(self, picture: Image.Image, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
+        self.picture = picture
         self._model = model
         self._embedding = embedding
         self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=2**24, getsizeof=_bytes)
@@ -82,7 +85,7 @@ class Panorama(View):
     """Squeezed into SAM2's square, its objects would be slivers. So a question goes to a window around its points."""
 
     def __init__(self, picture: Image.Image, embed: Callable[[Image.Image], View]) -> None:
-        self._picture, self._embed = picture, embed
+        self.picture, self._embed = picture, embed
         self._views: dict[Box, View] = {}
 
     def candidates(
@@ -100,8 +103,8 @@ class Panorama(View):
     def _window(self, points: Sequence[Point]) -> Box:
         """One of a fixed row, so that points near each other share an embedding."""
         axis, length = (
-            int(np.argmax(self._picture.size)),
-            WINDOW_LENGTH * min(self._picture.size) / max(self._picture.size),
+            int(np.argmax(self.picture.size)),
+            WINDOW_LENGTH * min(self.picture.size) / max(self.picture.size),
         )
         low, high = min(point[axis] for point in points), max(point[axis] for point in points)
         start = min(max(0.0, round((low + high - length) / length) * length / 2), 1 - length)
@@ -111,6 +114,6 @@ class Panorama(View):
 
     def _view(self, window: Box) -> View:
         if window not in self._views:
-            left, top, right, bottom = np.multiply(window, np.tile(self._picture.size, 2)).round().tolist()
-            self._views[window] = self._embed(self._picture.crop((left, top, right, bottom)))
+            left, top, right, bottom = np.multiply(window, np.tile(self.picture.size, 2)).round().tolist()
+            self._views[window] = self._embed(self.picture.crop((left, top, right, bottom)))
         return self._views[window]

@@ -26,6 +26,8 @@ function valueOf(node, name) {
 
 export const widget = (node, name) => node?.widgets?.find((each) => each.name === name);
 
+export const isWired = (node, name) => node.inputs[node.findInputSlot(name)]?.link != null;
+
 /** The picture to draw on: Load Image's file, or else what the last run brought. */
 export function pictureOf(node) {
   const feeder = source(node, "image");

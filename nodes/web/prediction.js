@@ -2,7 +2,7 @@
 
 import { ask } from "./asking.js";
 import { button, element } from "./dom.js";
-import { remount, undoable, upstream, widget } from "./graph.js";
+import { isWired, remount, undoable, upstream, widget } from "./graph.js";
 
 // Answers wait here under the name of the graph that asked, since another tab may be open when they come.
 const arrived = new Map();
@@ -26,6 +26,8 @@ export class Prediction {
   saved = "";
   #busy = false;
   #problem = null;
+  #id = Math.random().toString(36).slice(2);
+  #requests = 0;
 
   constructor(node, save) {
     this.node = node;
@@ -45,7 +47,7 @@ export class Prediction {
   }
 
   get #isTyped() {
-    return Boolean(widget(this.node, "text").value.trim());
+    return !isWired(this.node, "text") && Boolean(widget(this.node, "text").value.trim());
   }
 
   #graph() {
@@ -58,7 +60,10 @@ export class Prediction {
   }
 
   #withGraph() {
-    return JSON.stringify({ answers: parse(this.saved).answers, graph: this.#graph() });
+    const saved = parse(this.saved);
+    const graph = this.#graph();
+    const request = saved.graph === graph ? undefined : `${this.#id}:${this.#requests++}`;
+    return JSON.stringify({ answers: saved.answers, graph, request });
   }
 
   fail(text) {
@@ -76,17 +81,18 @@ export class Prediction {
     show(this.text, texts.join("\n\n"));
     show(this.ask, this.#busy ? "Asking…" : isCurrent ? "Ask again" : "Ask");
     this.state.classList.toggle("problem", Boolean(this.#problem || (texts.length && !isCurrent)));
-    this.text.classList.toggle("unused", !isCurrent || this.#isTyped);
+    this.text.classList.toggle("unused", !isCurrent || this.#isTyped || isWired(this.node, "text"));
     this.root.setAttribute("aria-busy", this.#busy);
     this.ask.disabled = this.#busy;
-    this.keep.disabled = texts.length !== 1;
+    this.keep.disabled = texts.length !== 1 || isWired(this.node, "text");
   }
 
   #state(texts, isCurrent) {
     if (this.#busy) return "Asking the vision model…";
     if (this.#problem) return this.#problem.text;
     if (!texts.length) return "The model's prediction appears here.";
-    if (!isCurrent) return `Out of date: the picture, an arrow or a setting has changed.${this.#isTyped ? "" : " Run asks again."}`;
+    if (!isCurrent) return `Out of date: something before this node has changed.${this.#isTyped ? "" : " Run asks again if the picture or an arrow differs."}`;
+    if (isWired(this.node, "text")) return "Used only if the text that is wired in is empty.";
     return this.#isTyped ? "Not used while there is text above." : "";
   }
 
@@ -106,6 +112,7 @@ export class Prediction {
     if (this.#busy || isSecondClick) return;
     const seed = widget(this.node, "seed");
     const again = Number(parse(this.saved).graph === this.#graph());
+    if (again && isWired(this.node, "seed")) return this.fail("The seed is wired in: change it there to ask again.");
     this.#busy = true;
     seed.value += again;
     this.watch();

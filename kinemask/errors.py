@@ -13,10 +13,6 @@ class KineMaskError(Exception):
     """Bad input or a missing piece, told in one line that names the cause."""
 
 
-class NoObjectError(KineMaskError):
-    """An arrow starts on nothing that can be pushed."""
-
-
 def first_line(error: BaseException) -> str:
     """A library's complaint, cut down to fit inside one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

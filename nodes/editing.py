@@ -90,6 +90,7 @@ class VelocityMask(wires.Node):
     DESCRIPTION = "The paper's control signal: each pushed object's mask, filled with its velocity."
     RETURN_TYPES = (wires.VELOCITY, "IMAGE", "IMAGE", "INT", "INT")
     RETURN_NAMES = ("velocity", "preview", "start_image", "width", "height")
+    HAS_INTERMEDIATE_OUTPUT = True
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
@@ -107,7 +108,7 @@ class VelocityMask(wires.Node):
         fit = push.fit_for(size or shrunk_size(push.picture.size, 1024))
         preview = velocity.preview(velocity.encode(np.stack([fit.mask(mask) for mask in push.masks]), push.velocities))
         result = push, wires.to_image(preview), wires.to_image(fit.image(push.picture)), *fit.target
-        return {"ui": {"images": [host.show(preview)]}, "result": result}
+        return {"ui": {"kinemask_preview": [json.dumps(host.show(preview))]}, "result": result}
 
 
 class EventPrompt(wires.Node):

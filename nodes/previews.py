@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from ..kinemask.arrows import Arrow, Size
+from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import as_seen, is_panorama, open_picture, shrunk, shrunk_size
 from ..kinemask.runtime import Runtime
 from . import wires
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 SHOWN_SIDE = 1280
 MASK_SIDE = 768  # the editor stretches it over the picture
 KEPT_PICTURES = 4
+
+
+class NoObjectError(KineMaskError):
+    """The arrow starts on nothing that can be pushed."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,12 @@ class Previews:
 
         seen = self.picture(name).seen
         self._segmenter = segmenter = self._segmenter_named(model)
-        mask = object_mask(segmenter.view(seen, Runtime("cpu")), arrow, shrunk_size(seen.size, _side(MASK_SIDE, seen)))
+        view = segmenter.view(seen, Runtime("cpu"))
+        view.offered(arrow)  # first, so that a failure of SAM2's own is not blamed on the arrow
+        try:
+            mask = object_mask(view, arrow, shrunk_size(seen.size, _side(MASK_SIDE, seen)))
+        except KineMaskError as error:
+            raise NoObjectError(str(error)) from None
         return _encoded(Image.fromarray(mask), "PNG", transparency=0)
 
     def forget(self) -> None:

@@ -9,8 +9,8 @@ from typing import TypeVar
 from aiohttp import web
 
 from ..kinemask.arrows import Arrow, parse_arrows
-from ..kinemask.errors import KineMaskError, NoObjectError
-from .previews import Previews
+from ..kinemask.errors import KineMaskError
+from .previews import NoObjectError, Previews
 
 T = TypeVar("T")
 WAITING_REQUESTS = 16

@@ -12,6 +12,7 @@ from kinemask.overlay import COLOURS
 
 from .support import ROOT
 from .support.pictures import BLOCK, LABEL, PEG, TIN, disc, iou, painted
+from .support.servers import until
 from .test_picture import save_rotated
 
 WORKFLOWS = sorted(file.stem for file in (ROOT / "workflows").glob("*.json"))
@@ -287,3 +288,13 @@ def test_a_picture_from_any_node_appears_after_one_run(canvas, comfyui):
     assert canvas.masks()[0][PEG[::-1]]
     box = canvas.page.locator(".kinemask-frame:visible").bounding_box()
     assert box["width"] / box["height"] == pytest.approx(1.5, abs=0.01)
+
+
+def test_the_velocity_mask_shows_on_its_node_and_is_no_asset(canvas, comfyui):
+    canvas.open("nano")
+    canvas.set(9, "steps", 1)
+    run(canvas)
+    canvas.page.wait_for_function("() => app.nodeOutputs[5]?.images?.[0].filename.startsWith('kinemask_')")
+    until(lambda: not comfyui.json("/prompt")["exec_info"]["queue_remaining"])
+    *_, job = comfyui.json("/history").values()
+    assert (len(comfyui.files(job, ".mp4")), comfyui.files(job, ".png")) == (1, [])

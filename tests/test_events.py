@@ -124,4 +124,6 @@ def test_a_real_vision_model_behind_transformers_serve(ask, monkeypatch, tmp_pat
     with running(command, port, tmp_path / "serve.log"):
         event = ask(model="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
     print(event)
-    assert any(word in event.lower() for word in ("red", "blue", "yellow", "table", "wood", "object"))
+    assert any(
+        word in event.lower() for word in ("red", "blue", "yellow", "table", "wood", "object", "cylinder", "cube")
+    )

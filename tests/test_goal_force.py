@@ -16,6 +16,7 @@ from kinemask.push import Push
 from kinemask.sampling import settings_for
 
 from .support.native import GOLDEN, part_of
+from .support.pictures import disc
 
 SIZE = 832, 480
 
@@ -27,8 +28,7 @@ def arrow(x, y, force, degrees, lift=0.0):
 
 
 def push(*arrows):
-    masks = np.zeros((len(arrows), *SIZE[::-1]), bool)
-    masks[range(len(arrows)), range(len(arrows))] = True
+    masks = np.stack([disc(SIZE, np.multiply(each.tail, SIZE), 5) for each in arrows])
     return Push.of(Image.new("RGB", SIZE), arrows, masks)
 
 

@@ -167,10 +167,10 @@ def test_a_close_up_of_one_object_is_no_backdrop(segmenter, example, box):
 def test_in_a_panorama_the_whole_tin_is_selected_and_hits_the_block(segmenter, example, before, after):
     picture = Image.fromarray(np.pad(example, (*zip(before, after, strict=True), (0, 0)), "edge"))
     rows, columns = (slice(start, start + side) for start, side in zip(before, (480, 720), strict=True))
-    tail, head = ((np.add(point, before[::-1]) / picture.size).tolist() for point in (LABEL, (295, 256)))
+    tail, head = ((np.add(point, before[::-1]) / picture.size).tolist() for point in ((145, 250), (300, 250)))
     arrow = Arrow(tuple(tail), tuple(head))
     masks = segmenter.select(picture, [arrow])
-    assert iou(masks[0, rows, columns], segmenter.select(example, [arrow_on(LABEL)])[0]) > 0.95
+    assert iou(masks[0, rows, columns], segmenter.select(example, [arrow_on(LABEL)])[0]) > 0.985
     simulation = draft.simulate(Push.of(picture, [arrow], masks), segmenter)
     first, *_, last = draft.render(draft.Stage(simulation, picture.size, 25, 8)).frames[:, rows, columns]
     assert centre(coloured(last, 2))[0] > centre(coloured(first, 2))[0] + 20

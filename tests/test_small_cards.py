@@ -139,6 +139,7 @@ def test_an_apple_gpu_has_a_capacity(monkeypatch):
 )
 def test_which_cards_lack_cudnn_for_conv3d(enabled, version, dtype, unfolds, backbone_folder, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "enabled", enabled)
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.0"))
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: version)
     card, backbone = Runtime("cuda"), open_backbone(backbone_folder, str(dtype).removeprefix("torch."), Runtime("cpu"))
     more = needed_bytes(backbone, card, (49, 240, 360)) - needed_bytes(backbone, Runtime("cpu"), (49, 240, 360))

@@ -15,7 +15,7 @@ from PIL import Image
 from .. import catalog, hub
 from ..arrows import Arrow, Size
 from ..checkpoints import read_checkpoint
-from ..errors import KineMaskError, NoObjectError
+from ..errors import KineMaskError
 from ..picture import Mask, as_seen, displayed, is_panorama, squared
 from ..runtime import Runtime, Weights
 from .backdrop import is_backdrop
@@ -70,13 +70,13 @@ class Segmenter:
 def object_mask(view: View, arrow: Arrow, size: Size, name: str = "The arrow") -> Mask:
     """What the arrow pushes. A point that was added to the mask says that it is meant, even if it fills the picture."""
     if not arrow.include and is_backdrop(view.chosen(arrow), view.offered(arrow), view.picture):
-        raise NoObjectError(
+        raise KineMaskError(
             f"{name} starts on the backdrop, such as a table, floor or wall. Start it on an object. "
-            "If this is one, add a second point on it: a Shift-click in the editor, or `include` in the arrows' JSON."
+            "If this is one, add a second point on it: a Shift-click in the editor, or an include point in the arrows' JSON."
         )
     mask = view.chosen(arrow).mask(size)
     if not mask.any():
-        raise NoObjectError(f"{name} starts where SAM2 finds no object. Start it on an object.")
+        raise KineMaskError(f"{name} starts where SAM2 finds no object. Start it on an object.")
     return mask
 
 

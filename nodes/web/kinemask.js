@@ -36,9 +36,11 @@ function addPrediction(node, name) {
 
 function executed({ detail }) {
   const node = nodeById(detail.display_node ?? detail.node);
-  const { kinemask_picture: pictures, kinemask_prediction: predictions } = detail.output ?? {};
+  const { kinemask_picture: pictures, kinemask_prediction: predictions, kinemask_preview: previews } = detail.output ?? {};
   if (pictures && node?.type === "KineMaskArrows") node.properties.kinemask_picture = JSON.parse(pictures[0]);
   if (predictions) arrive(predictions);
+  // It comes as text, which keeps it out of the job's assets. The frontend shows it as any node's picture.
+  if (previews) api.dispatchCustomEvent("executed", { ...detail, output: { images: previews.map((each) => JSON.parse(each)) } });
 }
 
 function failed({ detail }) {

@@ -72,7 +72,7 @@ def object_mask(view: View, arrow: Arrow, size: Size, name: str = "The arrow") -
     if not arrow.include and is_backdrop(view.chosen(arrow), view.offered(arrow), view.picture):
         raise KineMaskError(
             f"{name} starts on the backdrop, such as a table, floor or wall. Start it on an object. "
-            "If this is one, add a second point on it: a Shift-click in the editor, or an include point in the arrows' JSON."
+            "If this is one, add a second point on it: Shift-click in the editor, or use include in the arrows' JSON."
         )
     mask = view.chosen(arrow).mask(size)
     if not mask.any():

@@ -101,7 +101,12 @@ class Canvas:
 
     def press(self, *keys):
         for key in keys:
-            self.page.keyboard.press(key)
+            self.page.keyboard.press(key, delay=30)
+            # The frontend handles a key in its next frame, which on a busy machine is late, and undoes asynchronously.
+            self.page.evaluate("() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            self.page.wait_for_function(
+                "() => !app.extensionManager.workflow.activeWorkflow.changeTracker._restoringState"
+            )
         self.settle()
 
     def button(self, label):

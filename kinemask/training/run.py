@@ -61,6 +61,7 @@ def train_run(run: Run, runtime: Runtime) -> Path | None:
         entries = entries_of(run.datasets, backbone, runtime)
         with accelerator.main_process_first():
             _claim(run, stage, _settings(run, start, entries, backbone, runtime))
+        accelerator.wait_for_everyone()  # or the clearing below could take a file that another process is writing
         if not run.result(stage).exists():
             if accelerator.is_main_process:
                 backbone.screen_prompt(entries[0].caption, runtime)  # the samples': better refused now than hours in

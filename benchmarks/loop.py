@@ -1,5 +1,6 @@
 """Our generation beside each family's stock pipeline, on random weights: true-size on a GPU, reduced on a CPU."""
 
+import gc
 import statistics
 import sys
 import tempfile
@@ -22,10 +23,10 @@ from kinemask.video import Video
 from tests.support import tiny
 from tests.support.pictures import disc_push
 
-from .models import FAMILIES, GB, GPU, quietly, saved, shape_of
+from .models import FAMILIES, GB, GPU, quietly, saved, shape_of, stock_pipeline
 from .timing import seconds, show
 
-STEPS, PAIRS = (6, 1) if GPU else (20, 5)
+STEPS, PAIRS = (4, 1) if GPU else (20, 5)
 KERNELS = {
     "compiled": ({"compile": True}, ">= 1.3"),
     "compiled, sage": ({"compile": True, "attention": "sage"}, ""),
@@ -60,19 +61,20 @@ def ours(
     backbone: Backbone,
     runtime: Stopwatch,
     controlnet: Checkpoint | None = None,
-    new_text: bool = False,
+    fresh: bool = False,
     **options: object,
 ) -> Video:
-    """New text defeats our cache of embeddings."""
-    (size, frames), more = shape_of(backbone.anatomy.family), " the" * next(_fresh) if new_text else ""
-    settings = settings_for(backbone, controlnet, size=size, frames=frames, negative_prompt=more, **options)
+    """A fresh run has prompts and a picture that our caches have not seen, since the stock pipelines keep none."""
+    (size, frames), variant = shape_of(backbone.anatomy.family), next(_fresh) if fresh else 0
+    negative, prompt = backbone.spec.negative_prompt + " the" * variant, tiny.PROMPT + " the" * variant
+    settings = settings_for(backbone, controlnet, size=size, frames=frames, negative_prompt=negative, **options)
     runtime.times.clear()
-    return generate(disc_push(size, (80, 64), 20, (30, 0)), tiny.PROMPT + more, backbone, controlnet, settings, runtime)
+    return generate(disc_push(size, (80 + variant, 64), 20, (30, 0)), prompt, backbone, controlnet, settings, runtime)
 
 
 def stock_run(family: str, folder: Path) -> Callable[[], list[float]]:
     """It returns the time after each step."""
-    pipeline = tiny.stock_pipeline(family, folder, Runtime().dtype).to(Runtime().device)
+    pipeline = stock_pipeline(family, folder)
     pipeline.set_progress_bar_config(disable=True)
     size, frames = shape_of(family)
     options = {"width": size[0], "height": size[1], "num_frames": frames, "num_inference_steps": STEPS}
@@ -99,14 +101,14 @@ def measured(name: str, work: Callable[[], object], runs: int = PAIRS) -> float:
 
 def stages(family: str, backbone: Backbone, runtime: Stopwatch, folder: Path) -> None:
     """Of a whole video with a ControlNet, once the models are loaded."""
-    save_controlnet(ControlNet.from_backbone(backbone).to(backbone.dtype), folder / "net.safetensors", family, 2)
+    with runtime.device:
+        save_controlnet(ControlNet.from_backbone(backbone).to(backbone.dtype), folder / "net.safetensors", family, 2)
     controlnet = open_controlnet(folder / "net.safetensors")
     video = ours(backbone, runtime, controlnet, steps=1)
     with torch.no_grad():
         show(f"{family}: text encoding", seconds(lambda: backbone.embed(["the", "the block"], runtime).cpu()))
-    for quality in ("reference", "fast"):
-        measured(f"{family}, ControlNet, {quality}", partial(ours, backbone, runtime, controlnet, quality=quality), 1)
-        show(f"{family}, ControlNet, {quality}: sampling", runtime.lasted("Sampling"))
+    measured(f"{family}, ControlNet, fast", partial(ours, backbone, runtime, controlnet, True, quality="fast"), 1)
+    show(f"{family}, ControlNet: a call of the models", a_step(runtime.times["Sampling"]))
     show(f"{family}: decoding", runtime.lasted("Decoding"))
     show(f"{family}: saving", seconds(partial(video.save, folder / "video.mp4")))
     for card in (12, 8) if GPU else ():
@@ -121,7 +123,10 @@ def small_card(name: str, gigabytes: int, runtime: Stopwatch, make: Callable[...
     torch.cuda.set_per_process_memory_fraction(min(1.0, limit / torch.cuda.mem_get_info()[1]))
     runtime.capacity = lambda: limit - 2**29
     try:
-        measured(f"{name}, 2 steps", partial(make, new_text=True, steps=2), 1)
+        measured(f"{name}, 2 steps", partial(make, fresh=True, steps=2), 1)
+        show(f"{name}: a call of the models", a_step(runtime.times["Sampling"]))
+    except KineMaskError as error:
+        print(f"{name}: failed. {error}")
     finally:
         del runtime.capacity
         torch.cuda.set_per_process_memory_fraction(1.0)
@@ -148,14 +153,16 @@ def compare(family: str, folder: Path) -> None:
     stock = stock_run(family, saved(family, folder / "model"))
     stock_step = a_step(stock())
     theirs = measured(f"{family}, {STEPS} steps: stock pipeline", stock)
-    del stock  # so that the peaks below are ours alone
+    del stock
+    gc.collect()  # so that the peaks below are ours alone
     backbone, runtime = open_backbone(folder / "model"), Stopwatch()
     plain = ours(backbone, runtime, steps=STEPS)
-    show(f"{family}: loading", sum(runtime.lasted(stage) for stage in runtime.times if stage.startswith("Loading")))
-    taken = measured(f"{family}, {STEPS} steps: ours", partial(ours, backbone, runtime, new_text=True, steps=STEPS))
+    show(f"{family}: a step's speed / stock", stock_step / a_step(runtime.times["Sampling"]), "x")
+    taken = measured(f"{family}, {STEPS} steps: ours", partial(ours, backbone, runtime, fresh=True, steps=STEPS))
     show(f"{family}, {STEPS} steps: ours / stock", taken / theirs, "x", "<= 1.02")
     stages(family, backbone, runtime, folder)
-    runtime.clear()
+    del backbone, runtime
+    gc.collect()
     kernels(family, folder / "model", plain, stock_step)
 
 

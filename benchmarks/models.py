@@ -11,7 +11,8 @@ import diffusers
 import torch
 import transformers
 
-from kinemask.backbones import Backbone, open_backbone
+from kinemask.backbones import Backbone
+from kinemask.backbones.folder import NETWORKS, ModelFolder, cast
 from kinemask.config import load_config
 from kinemask.controlnet import ControlNet, Layout
 from kinemask.controlnet.network import LAYERS, width_of
@@ -27,8 +28,8 @@ TEXT_ENCODERS = {
     "cogvideox": _T5 | {"vocab_size": 32128},
     "wan": _T5 | {"vocab_size": 256384},
     "cosmos": {"vocab_size": 152064, "hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28}
-    | {"num_attention_heads": 28, "num_key_value_heads": 4}
-    | {"rope_scaling": {"rope_type": "default", "mrope_section": [16, 24, 24]}},
+    | {"num_attention_heads": 28, "num_key_value_heads": 4, "layer_types": None}
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}},
 }
 _REDUCED = {"num_attention_heads": 4, "attention_head_dim": 64, "num_layers": 4}
 REDUCED = {
@@ -54,32 +55,55 @@ def shape_of(family: str, true_size: bool = GPU) -> tuple[tuple[int, int], int]:
 
 
 def saved(family: str, folder: Path) -> Path:
-    """A whole pipeline that this machine can run."""
+    """A whole pipeline that this machine can run. On a GPU its weights are drawn as it loads, which spares the disk."""
     if not GPU:
         return tiny.SAVERS[family](folder, **REDUCED[family])
-    with torch.device("cuda"), default_dtype(torch.bfloat16):
-        tiny.SAVERS[family](folder, vae=tiny.TRUE_VAES[family], text=TEXT_ENCODERS[family], **tiny.TRUE_SIZES[family])
-    torch.cuda.empty_cache()
+    ModelFolder._load = lambda self, network, part, dtype: drawn(network, self.path / part, dtype)
+    return outlined(family, folder)
+
+
+def outlined(family: str, folder: Path) -> Path:
+    """True-size configs, over weights that do not match them."""
+    tiny.SAVERS[family](folder)
+    sizes = {"transformer": tiny.TRUE_SIZES, "vae": tiny.TRUE_VAES, "text_encoder": TEXT_ENCODERS}
+    for part, changes in sizes.items():
+        file = folder / part / "config.json"
+        config = json.loads(file.read_text())
+        config.get("text_config", config).update(changes[family])  # Cosmos's few layers for pictures stay small
+        file.write_text(json.dumps(config))
     return folder
 
 
-def outlined(family: str, folder: Path) -> Backbone:
-    """True-size configs, over weights that do not match them."""
-    tiny.SAVERS[family](folder)
-    for part, changes in {"transformer": tiny.TRUE_SIZES[family], "vae": tiny.TRUE_VAES[family]}.items():
-        file = folder / part / "config.json"
-        file.write_text(json.dumps(json.loads(file.read_text()) | changes))
-    return open_backbone(folder, "bfloat16", Runtime("cpu"))
+def built(network: type, folder: Path, dtype: torch.dtype) -> torch.nn.Module:
+    """From its config alone."""
+    config = json.loads((folder / "config.json").read_text())
+    with default_dtype(dtype):
+        if issubclass(network, diffusers.ModelMixin):
+            return network.from_config(config)
+        model = network(network.config_class.from_dict(config))
+    if hasattr(model, "shared"):  # T5's files hold this table once
+        model.set_input_embeddings(model.shared)
+    return model
 
 
-def text_encoder(family: str, backbone: Backbone) -> torch.nn.Module:
-    """At true size, but for the few layers that Cosmos has for pictures. Call it where tensors hold no data."""
-    config = backbone.folder.config("text_encoder/config.json")
-    words = config.get("text_config", config)
-    words |= TEXT_ENCODERS[family] | ({"layer_types": None} if family == "cosmos" else {})
-    network = getattr(transformers, config["architectures"][0])
-    with default_dtype(backbone.dtype):
-        return network(network.config_class.from_dict(config))
+def drawn(network: type, folder: Path, dtype: torch.dtype) -> torch.nn.Module:
+    """On the GPU, with the same random weights each time."""
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = built(network, folder, dtype)
+    cast(model, dtype)
+    return model.eval()
+
+
+def class_of(folder: Path, part: str) -> type:
+    library, name = json.loads((folder / "model_index.json").read_text())[part]
+    return getattr(sys.modules[library], name)
+
+
+def stock_pipeline(family: str, folder: Path) -> diffusers.DiffusionPipeline:
+    runtime = Runtime()
+    parts = {part: drawn(class_of(folder, part), folder / part, runtime.dtype) for part in NETWORKS} if GPU else {}
+    return tiny.stock_pipeline(family, folder, runtime.dtype, **parts).to(runtime.device)
 
 
 def blank_controlnet(backbone: Backbone) -> ControlNet:

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch._subclasses import FakeTensorMode
 
-from kinemask.backbones import Backbone
+from kinemask.backbones import Backbone, open_backbone
 from kinemask.backbones.base import diffusers
 from kinemask.config import load_config
 from kinemask.controlnet import Control, predict
@@ -24,7 +24,7 @@ from kinemask.streaming import bytes_of, visitors
 from kinemask.training.loop import Objective
 
 from .counting import flops, peak
-from .models import FAMILIES, GB, blank_controlnet, default_dtype, outlined, quietly, shape_of, text_encoder
+from .models import FAMILIES, GB, blank_controlnet, built, class_of, default_dtype, outlined, quietly, shape_of
 from .timing import show
 
 RUNTIME = Runtime("cpu")
@@ -103,7 +103,9 @@ def memory(outline: Outline) -> None:
     show(f"{name}: decoding", (bytes_of(outline.vae) + whole) / GB, "GB")
     show(f"{name}: the same, in tiles of 256", (bytes_of(outline.vae) + peak(outline.decode)) / GB, "GB", "< 8")
     show(f"{name}: its activations / our allowance", whole / backbone.vae_bytes(*outline.pixels.shape[2:]), "x", "<= 1")
-    show(f"{name}: all weights, in RAM", bytes_of(*models, outline.vae, text_encoder(name, backbone)) / GB, "GB")
+    folder = backbone.folder.path
+    text_encoder = built(class_of(folder, "text_encoder"), folder / "text_encoder", backbone.dtype)
+    show(f"{name}: all weights, in RAM", bytes_of(*models, outline.vae, text_encoder) / GB, "GB")
 
 
 def training(outline: Outline) -> None:
@@ -134,7 +136,7 @@ def main(families: tuple[str, ...] = FAMILIES) -> None:
     gc.disable()  # torch 2.14 can crash if a collection meets fake tensors inside a checkpointed block
     for family in families:
         with tempfile.TemporaryDirectory() as scratch:
-            backbone = outlined(family, Path(scratch))
+            backbone = open_backbone(outlined(family, Path(scratch)), "bfloat16", RUNTIME)
             # A scheduler's tables need real numbers, so they are made first.
             backbone.noised(*torch.zeros(2, 1, 1, 1, 1, 1), torch.ones(1))
             tiny_run = backbone.conditioning(torch.zeros(1, 1, 1, 2, 2), torch.zeros(1), 1)

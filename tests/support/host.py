@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
+import torch
+
 from . import ROOT
 from .pictures import read_video
 from .servers import free_port, running, until
@@ -92,7 +94,7 @@ def real_host(base, *arguments, **environment):
     command = [
         PYTHON,
         COMFYUI / "main.py",
-        "--cpu",
+        *([] if torch.cuda.is_available() else ["--cpu"]),
         "--listen",
         "127.0.0.1",
         "--port",

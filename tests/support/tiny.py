@@ -160,11 +160,12 @@ def _statistics(channels):
 SAVERS = {"cogvideox": save_backbone, "wan": save_wan, "cosmos": save_cosmos}
 
 
-def stock_pipeline(family, folder, dtype=torch.float32):
+def stock_pipeline(family, folder, dtype=torch.float32, **parts):
     if family == "cosmos":
-        return Cosmos2_5_PredictBasePipeline.from_pretrained(folder, dtype=dtype, safety_checker=CosmosSafetyChecker())
+        parts["safety_checker"] = CosmosSafetyChecker()
+        return Cosmos2_5_PredictBasePipeline.from_pretrained(folder, dtype=dtype, **parts)
     stock = {"cogvideox": CogVideoXImageToVideoPipeline, "wan": WanImageToVideoPipeline}[family]
-    return stock.from_pretrained(folder, dtype=dtype)
+    return stock.from_pretrained(folder, dtype=dtype, **parts)
 
 
 def spiece_model(*more):

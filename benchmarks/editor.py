@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from kinemask import catalog, examples
+from kinemask import examples
 from kinemask.arrows import dump_arrows
+from kinemask.base import defaults
 from tests.support import browser, host
 from tests.support.pictures import BLOCK, LABEL, PEG, TIN
 
@@ -44,7 +45,7 @@ def dragging(canvas: browser.Canvas) -> list[float]:
 
 def meanwhile(client: host.Client) -> None:
     picture((720, 480), 7).save(client.base / "input" / "other.png")
-    query = {"image": "other.png", "model": catalog.SAM2_MODELS[0]}
+    query = {"image": "other.png", "model": defaults.SAM2_MODELS[0]}
     with ThreadPoolExecutor() as pool:
         job, waits = pool.submit(client.request, "/kinemask/mask", dump_arrows([examples.ARROW]).encode(), **query), []
         while not job.done():

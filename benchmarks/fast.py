@@ -15,10 +15,10 @@ import torch
 
 from kinemask.backbones import Backbone, open_backbone
 from kinemask.controlnet import open_controlnet
-from kinemask.dataset.clips import Clip
-from kinemask.evaluation import metrics
-from kinemask.evaluation.comparison import compare
-from kinemask.evaluation.segmenters import ByColour
+from kinemask.research.dataset.clips import Clip
+from kinemask.research.evaluation import metrics
+from kinemask.research.evaluation.comparison import compare
+from kinemask.research.evaluation.segmenters import ByColour
 from kinemask.sampling import generate, settings_for
 from tests.support import worlds
 from tests.support.guides import cut_and_drag
@@ -49,7 +49,7 @@ def case(name: str, clips: list[Clip], backbone: Backbone, guided: bool = False,
 
 def with_a_negative_prompt() -> Backbone:
     backbone, noise = open_backbone("nano"), torch.randn(1, 1, 8, generator=torch.Generator().manual_seed(0))
-    backbone._embed = lambda prompt, _: noise * bool(prompt)
+    backbone.text._embed = lambda prompt, _: noise * bool(prompt)
     return backbone
 
 

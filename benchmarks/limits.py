@@ -13,9 +13,10 @@ import psutil
 from PIL import Image
 from safetensors.torch import save_file
 
-from kinemask import catalog, examples
+from kinemask import examples
 from kinemask.arrows import Arrow, dump_arrows
-from kinemask.checkpoints import read_checkpoint
+from kinemask.base import defaults
+from kinemask.runtime.state_dicts import read_tensors
 from tests.support import tiny
 from tests.support.pictures import disc, painted
 
@@ -59,7 +60,7 @@ def prepare(folder: Path) -> None:
     for name, text in texts.items():
         (folder / f"{name}.json").write_text(text)
     tiny.save_backbone(folder / "tiny")
-    tensors, metadata = read_checkpoint(catalog.NANO_FOLDER / "nano_controlnet.safetensors")
+    tensors, metadata = read_tensors(defaults.NANO_FOLDER / "nano_controlnet.safetensors")
     facts = json.loads(metadata["kinemask"])
     facts["layout"]["trunk"] |= {"sample_frames": 10**9, "use_rotary_positional_embeddings": False}
     save_file(tensors, folder / "vast.safetensors", {"kinemask": json.dumps(facts)})

@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 
 from kinemask.backbones import open_backbone
 from kinemask.runtime import Runtime
-from kinemask.streaming import bytes_of
+from kinemask.runtime.memory import bytes_of
 
 from .models import GB, outlined, quietly
 from .timing import show

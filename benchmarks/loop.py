@@ -14,12 +14,13 @@ from pathlib import Path
 import torch
 
 from kinemask.backbones import Backbone, open_backbone
+from kinemask.base.progress import Preview
+from kinemask.base.video import Video
 from kinemask.controlnet import Checkpoint, ControlNet, open_controlnet, save_controlnet
 from kinemask.errors import KineMaskError
-from kinemask.evaluation.comparison import psnr
-from kinemask.runtime import Preview, Runtime
+from kinemask.research.evaluation.comparison import psnr
+from kinemask.runtime import Runtime
 from kinemask.sampling import generate, settings_for
-from kinemask.video import Video
 from tests.support import tiny
 from tests.support.pictures import disc_push
 
@@ -106,7 +107,7 @@ def stages(family: str, backbone: Backbone, runtime: Stopwatch, folder: Path) ->
     controlnet = open_controlnet(folder / "net.safetensors")
     video = ours(backbone, runtime, controlnet, steps=1)
     with torch.no_grad():
-        show(f"{family}: text encoding", seconds(lambda: backbone.embed(["the", "the block"], runtime).cpu()))
+        show(f"{family}: text encoding", seconds(lambda: backbone.text.embed(["the", "the block"], runtime).cpu()))
     measured(f"{family}, ControlNet, fast", partial(ours, backbone, runtime, controlnet, True, quality="fast"), 1)
     show(f"{family}, ControlNet: a call of the models", a_step(runtime.times["Sampling"]))
     show(f"{family}: decoding", runtime.lasted("Decoding"))

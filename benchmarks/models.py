@@ -12,11 +12,12 @@ import torch
 import transformers
 
 from kinemask.backbones import Backbone
-from kinemask.backbones.folder import NETWORKS, ModelFolder, cast
-from kinemask.config import load_config
+from kinemask.backbones.folder import NETWORKS, ModelFolder
 from kinemask.controlnet import ControlNet, Layout
 from kinemask.controlnet.network import LAYERS, width_of
+from kinemask.research.config import load_config
 from kinemask.runtime import Runtime
+from kinemask.runtime.state_dicts import cast
 from tests.support import tiny
 from tests.support.stand_ins import cosmos_guardrail
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from kinemask.config import load_config
-from kinemask.dataset import blender, raycast
-from kinemask.dataset.scenes import make_scene
+from kinemask.research.config import load_config
+from kinemask.research.dataset import blender, raycast
+from kinemask.research.dataset.episodes import make_episode
 from tests.support.pictures import iou
 
 from .tables import kinemask
@@ -44,7 +44,7 @@ def nano(folder: Path, scale: int) -> None:
 
 def renderers(python: Path) -> None:
     world = load_config("cogvideox").world.model_copy(update={"frames": 6})  # in all of which something moves
-    scene, drawn = make_scene(world, "interactions", "train", 0), []
+    scene, drawn = make_episode(world, "interactions", "train", 0), []
     raycast.render(world, scene)
     fast = seconds(lambda: drawn.append(raycast.render(world, scene)[1]))
     slow = seconds(lambda: drawn.append(blender.render(world, scene, python)[1]))

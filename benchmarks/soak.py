@@ -13,9 +13,9 @@ import psutil
 
 from kinemask import examples
 from kinemask.arrows import Arrow, dump_arrows
+from tests.nodes.host.test_host import frames, with_frames
 from tests.support import host, tiny
 from tests.support.host import event, workflow
-from tests.test_host import frames, with_frames
 
 from .timing import picture, show
 

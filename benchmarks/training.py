@@ -12,11 +12,11 @@ from safetensors.torch import save_file
 from torch.utils.data import DataLoader
 
 from kinemask.backbones import open_backbone
-from kinemask.config import load_config
 from kinemask.controlnet import ControlNet
+from kinemask.research.config import load_config
+from kinemask.research.training.loop import Objective, fit
+from kinemask.research.training.samples import Entry, Samples, entries_of, fill_cache
 from kinemask.runtime import Runtime
-from kinemask.training.loop import Objective, fit
-from kinemask.training.samples import Entry, Samples, entries_of, fill_cache
 from tests.support import worlds
 
 from .loop import a_step, now

@@ -13,15 +13,16 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from kinemask.backbones import Backbone, open_backbone
-from kinemask.backbones.base import diffusers
-from kinemask.config import load_config
+from kinemask.backbones.source import diffusers
 from kinemask.controlnet import Control, predict
-from kinemask.forecast import called_steps
-from kinemask.guided import Choice, guided_steps
+from kinemask.denoising.denoiser import activation_bytes
+from kinemask.denoising.extrapolation import called_steps
+from kinemask.guidance.time_to_move import LevelOverrides, guided_steps
+from kinemask.research.config import load_config
+from kinemask.research.training.loop import Objective
 from kinemask.runtime import Runtime, Weights
-from kinemask.sampling import work_bytes
-from kinemask.streaming import bytes_of, visitors
-from kinemask.training.loop import Objective
+from kinemask.runtime.memory import bytes_of
+from kinemask.runtime.offloading import blocks_to_stream
 
 from .counting import flops, peak
 from .models import FAMILIES, GB, blank_controlnet, built, class_of, default_dtype, outlined, quietly, shape_of
@@ -42,7 +43,7 @@ class Outline:
         with default_dtype(backbone.dtype):
             self.transformer = getattr(diffusers(), backbone.anatomy.transformer_class).from_config(backbone.config)
             self.vae = getattr(diffusers(), backbone.anatomy.vae_class).from_config(
-                backbone.folder.config("vae/config.json")
+                backbone.source.config("vae/config.json")
             )
             self.network = blank_controlnet(backbone)
             channels = backbone.config.get("text_dim") or backbone.config["text_embed_dim"]
@@ -51,16 +52,16 @@ class Outline:
                 torch.empty(1, 3, self.frames, height, width),
             )
         self.transformer.requires_grad_(False)
-        backbone.vae = Weights(lambda _: self.vae)
+        backbone.codec.weights = Weights(lambda _: self.vae)
         self.vae.to = lambda *_: self.vae  # tensors without data refuse to move
         with torch.no_grad():
             self.conditioning = backbone.conditioning(self.encode(1), self.text, self.frames)
 
     def encode(self, frames: int | None = None) -> torch.Tensor:
-        return self.backbone.encode(self.pixels[:, :, :frames], None, RUNTIME)
+        return self.backbone.codec.encode(self.pixels[:, :, :frames], None, RUNTIME)
 
     def decode(self) -> None:
-        self.backbone.decode(self.conditioning.picture, RUNTIME)
+        self.backbone.codec.pixels(self.conditioning.picture, RUNTIME)
 
     def step(self, controlled: bool = True) -> None:
         """Both halves of guidance."""
@@ -92,18 +93,24 @@ def arithmetic(outline: Outline, steps: int, first_guided: int) -> None:
 @torch.no_grad()
 def memory(outline: Outline) -> None:
     name, backbone, models = outline.family, outline.backbone, [outline.transformer, outline.network]
-    activations, streaming = peak(outline.step), visitors(models, bytes_of(*models))
-    allowed = work_bytes(backbone, outline.conditioning, len(outline.network.blocks))
+    activations, streaming = peak(outline.step), blocks_to_stream(models, bytes_of(*models))
+    allowed = activation_bytes(backbone, outline.conditioning, len(outline.network.blocks))
     show(f"{name}: sampling with a ControlNet", (bytes_of(*models) + activations) / GB, "GB")
     resting = bytes_of(*models) - bytes_of(*streaming[1:])
     show(f"{name}: the same, every block streamed", (resting + activations) / GB, "GB", "< 8")
     show(f"{name}: its activations / our allowance for them", activations / allowed, "x", "<= 1")
     whole = peak(outline.decode)
-    backbone.tile_vae(outline.vae, 256)
+    with backbone.codec.tiled(outline.vae, 256):
+        tiled = peak(outline.decode)
     show(f"{name}: decoding", (bytes_of(outline.vae) + whole) / GB, "GB")
-    show(f"{name}: the same, in tiles of 256", (bytes_of(outline.vae) + peak(outline.decode)) / GB, "GB", "< 8")
-    show(f"{name}: its activations / our allowance", whole / backbone.vae_bytes(*outline.pixels.shape[2:]), "x", "<= 1")
-    folder = backbone.folder.path
+    show(f"{name}: the same, in tiles of 256", (bytes_of(outline.vae) + tiled) / GB, "GB", "< 8")
+    show(
+        f"{name}: its activations / our allowance",
+        whole / backbone.codec.work_bytes(*outline.pixels.shape[2:]),
+        "x",
+        "<= 1",
+    )
+    folder = backbone.source.path
     text_encoder = built(class_of(folder, "text_encoder"), folder / "text_encoder", backbone.dtype)
     show(f"{name}: all weights, in RAM", bytes_of(*models, outline.vae, text_encoder) / GB, "GB")
 
@@ -138,10 +145,12 @@ def main(families: tuple[str, ...] = FAMILIES) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             backbone = open_backbone(outlined(family, Path(scratch)), "bfloat16", RUNTIME)
             # A scheduler's tables need real numbers, so they are made first.
-            backbone.noised(*torch.zeros(2, 1, 1, 1, 1, 1), torch.ones(1))
+            backbone.schedule.noised(*torch.zeros(2, 1, 1, 1, 1, 1), torch.ones(1))
             tiny_run = backbone.conditioning(torch.zeros(1, 1, 1, 2, 2), torch.zeros(1), 1)
-            levels = backbone.solver(backbone.spec.steps, tiny_run, None).levels
-            first_guided = guided_steps(levels, Choice().levels(backbone.spec.steps, backbone.flow)).start
+            levels = backbone.schedule.solver(backbone.spec.steps, tiny_run, None).levels
+            first_guided = guided_steps(
+                levels, LevelOverrides().levels(backbone.spec.steps, backbone.schedule.flow)
+            ).start
             with FakeTensorMode(allow_non_fake_inputs=True):
                 outline = Outline(family, backbone)
                 arithmetic(outline, backbone.spec.steps, first_guided)

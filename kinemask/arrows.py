@@ -8,17 +8,15 @@ from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from . import limits
+from .base import limits
+from .base.files import read_text
+from .base.types import Point, Size
 from .errors import KineMaskError
-from .files import read_text
 
 VERSION = 1
 CANDIDATES = 3  # SAM2 offers three masks for a prompt
 FULL_SCALE = 0.25  # an arrow of this share of the picture's width has speed 1
 FURTHEST_HEAD = 20  # in pictures; a sweep can turn a head out of a panorama
-
-Point = tuple[float, float]
-Size = tuple[int, int]  # width, height
 
 
 @dataclass(frozen=True)

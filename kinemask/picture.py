@@ -10,18 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from . import limits
-from .arrows import Point, Size
+from .base import limits
+from .base.types import Box, Mask, PixelBox, Point, Size
 from .errors import KineMaskError, first_line, require_python
 
 SAM2_SIDE = 1024  # SAM2 sees every picture stretched to this square
 PANORAMA = 2.5  # the longer side over the shorter, past that of a cinema screen
-
-Mask = NDArray[np.bool_]
-Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 def read_picture(path: Path | str) -> Image.Image:
@@ -128,7 +124,7 @@ def digest(picture: Image.Image) -> str:
     return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()[:24]
 
 
-def bounds(mask: Mask) -> tuple[int, int, int, int]:
+def bounds(mask: Mask) -> PixelBox:
     """The box around a mask that is not empty."""
     columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
     return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1

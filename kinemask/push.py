@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .arrows import Arrow, Size, check_count
+from .arrows import Arrow, check_count
+from .base.types import Mask, Size
 from .errors import KineMaskError
-from .picture import Fit, Mask, border_share, bounds, displayed
+from .picture import Fit, border_share, bounds, displayed
 
 INVERT = "Invert it, so that the object is white. In ComfyUI, InvertMask does that."
 STRAY = 0.06  # of the picture's mean side: how far beside its object a tail may be drawn

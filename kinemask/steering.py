@@ -1,27 +1,30 @@
 """Joins a draft to the sampler: as the guide of guided sampling, or as a ControlNet's velocity mask in every frame."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from . import draft
 from .backbones import Backbone
+from .base.video import Video
 from .controlnet import Checkpoint
-from .controlnet.signals import DRAWERS
 from .errors import KineMaskError
+from .guidance.signals import CONTROL_SIGNALS
 from .push import Push
 from .runtime import Runtime
-from .sampling import Settings, generate
-from .video import Video
+from .sampling import Settings, check_prompt, generate, settings_for
 
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """At least one of the three."""
+    """What steers a video. At least one of the three is needed."""
 
-    given: Push | None = None
-    guide: draft.Simulation | None = None
-    dense: draft.Simulation | None = None
+    given: Push | None = None  # for a ControlNet's velocity mask in the first frame
+    guide: draft.Simulation | None = None  # for guided sampling
+    dense: draft.Simulation | None = None  # for a ControlNet's velocity mask in every frame
 
     @property
     def push(self) -> Push:
@@ -40,13 +43,38 @@ def check_dense(controlnet: Checkpoint | None) -> None:
         )
 
 
-def check_steering(steering: Steering, controlnet: Checkpoint | None, settings: Settings) -> None:
-    """Raises whatever the push would make sampling raise, so that nobody pays for a prompt first."""
-    push = steering.push.fitted(steering.push.fit_for(settings.size))
-    if steering.dense:
-        check_dense(controlnet)
-    elif controlnet and settings.control_weight:
-        DRAWERS[controlnet.encoding](push, 2)
+class Generation:
+    """One request for a video, from the Sampler or the command line.
+
+    Each step refuses what it can, so a caller can order them from the cheapest to the one that costs money.
+    """
+
+    def __init__(self, backbone: Backbone, controlnet: Checkpoint | None, options: Mapping[str, Any]) -> None:
+        """`options` are the keywords of `settings_for`. They are checked now, before any picture is known."""
+        self.backbone, self.controlnet = backbone, controlnet
+        self._settings_for = partial(settings_for, backbone, controlnet, **options)
+        self._settings_for()
+
+    @property
+    def reads_prompt(self) -> bool:
+        return bool(self.backbone.spec.prompt_tokens)
+
+    def check_prompt(self, prompt: str) -> None:
+        check_prompt(prompt, self.backbone)
+
+    def settings(self, steering: Steering) -> Settings:
+        """Also raises whatever this push would make sampling raise."""
+        push = steering.push
+        settings = self._settings_for(picture_size=push.picture.size)
+        fitted = push.fitted(push.fit_for(settings.size))
+        if steering.dense:
+            check_dense(self.controlnet)
+        elif self.controlnet and settings.control_weight:
+            CONTROL_SIGNALS[self.controlnet.encoding](fitted, 2)
+        return settings
+
+    def run(self, steering: Steering, prompt: str, settings: Settings, runtime: Runtime) -> Video:
+        return generate_steered(steering, prompt, self.backbone, self.controlnet, settings, runtime)
 
 
 def generate_steered(

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..kinemask import catalog, limits, velocity
+from ..kinemask.base import defaults, limits
+from ..kinemask.base.lists import parse_masses
+from ..kinemask.base.types import Mask
 from ..kinemask.errors import KineMaskError
-from ..kinemask.lists import parse_masses
-from ..kinemask.picture import Mask, shrunk_size
+from ..kinemask.guidance import velocity
+from ..kinemask.physics.tuning import RANGES, Tuning
+from ..kinemask.picture import shrunk_size
 from ..kinemask.push import Push
-from ..kinemask.tuning import RANGES, Tuning
 from . import host, wires
 from .rendering import video_outputs
 from .wires import Drawing
@@ -22,7 +24,7 @@ def _number(name: str, default: float, step: float, tooltip: str) -> tuple[str, 
 
 
 def _painted(mask: torch.Tensor | None, otherwise: str, runtime: host.HostRuntime) -> Mask | None:
-    """Load Image gives an empty mask until it is painted."""
+    """None for an empty mask, with a note. Load Image gives an empty one until it is painted."""
     masks = None if mask is None else wires.to_masks(mask)
     if masks is not None and not masks.any():
         runtime.note(otherwise)
@@ -46,7 +48,7 @@ class Draft(wires.Node):
                 "arrows": wires.ARROWS_INPUT,
                 "sam2": wires.SAM2_INPUT,
                 **wires.size_inputs("keeps the picture's size, up to a megapixel"),
-                "frames": wires.whole(catalog.DRAFT_FRAMES, limits.FRAMES, "How many frames, at 16 a second."),
+                "frames": wires.int_input(defaults.DRAFT_FRAMES, limits.FRAMES, "How many frames, at 16 a second."),
             },
             "optional": {
                 "masks": ("MASK", {"tooltip": "One mask an arrow. Without any, SAM2 selects."}),
@@ -69,42 +71,31 @@ class Draft(wires.Node):
         height: int,
         frames: int,
         masks: torch.Tensor | None = None,
+        objects: torch.Tensor | None = None,
+        surface: torch.Tensor | None = None,
+        friction: float = Tuning.friction,
+        bounce: float = Tuning.bounce,
+        masses: str = "",
+        camera_angle: float = 0.0,
         megapixels: float = 0.0,
         multiple: int = 2,
-        **tuning: Any,
     ) -> dict[str, Any]:
         from ..kinemask import draft
-        from ..kinemask.video import draft_size
+        from ..kinemask.base.video import draft_size
 
         runtime, picture = host.HostRuntime(), arrows.picture
         size = draft_size(picture.size, wires.to_size(width, height), frames, megapixels, multiple)
-        tuned = self.tuning(runtime, **tuning)
+        tops = _painted(surface, "The surface's mask is empty, so the surface is found instead.", runtime)
+        others = _painted(objects, "The objects' mask is empty, so they are found instead.", runtime)
+        top = None if tops is None else np.asarray(tops.any(axis=0))
+        tuning = Tuning(friction, bounce, parse_masses(masses), camera_angle or None, others, top)
         given = _painted(masks, "The mask is empty, so SAM2 selects instead.", runtime)
         push = Push.of(picture, arrows.arrows, sam2.select(picture, arrows.arrows, runtime) if given is None else given)
-        stage = draft.Stage(draft.simulate(push, sam2, tuned, runtime), size, frames, draft.FPS, runtime.check)
+        stage = draft.Stage(draft.simulate(push, sam2, tuning, runtime), size, frames, draft.FPS, runtime.check)
         video, preview = draft.render(stage, runtime), wires.to_image(draft.preview(stage.simulation))
         outputs = video_outputs(video, runtime)
         outputs["result"] += wires.Drafted(stage, outputs["result"][0]), preview
         return outputs
-
-    @staticmethod
-    def tuning(
-        runtime: host.HostRuntime,
-        objects: torch.Tensor | None = None,
-        surface: torch.Tensor | None = None,
-        masses: str = "",
-        camera_angle: float = 0.0,
-        **physics: float,
-    ) -> Tuning:
-        tops = _painted(surface, "The surface's mask is empty, so the surface is found instead.", runtime)
-        return Tuning(
-            physics.get("friction", Tuning.friction),
-            physics.get("bounce", Tuning.bounce),
-            parse_masses(masses),
-            camera_angle or None,
-            _painted(objects, "The objects' mask is empty, so they are found instead.", runtime),
-            None if tops is None else np.asarray(tops.any(axis=0)),
-        )
 
 
 class DraftMotion(wires.Node):
@@ -118,7 +109,7 @@ class DraftMotion(wires.Node):
         return {"required": {"draft": wires.DRAFT_INPUT}}
 
     def run(self, draft: wires.Drafted) -> tuple[Any, ...]:
-        from ..kinemask.draft import exports
+        from ..kinemask.draft.render import exports
 
         stage = draft.stage
         found, masks = exports.tracks(stage), torch.from_numpy(draft.masks).float()
@@ -140,14 +131,14 @@ class DenseVelocity(wires.Node):
     def INPUT_TYPES(cls) -> dict[str, Any]:
         return {"required": {"draft": wires.DRAFT_INPUT}}
 
-    def run(self, draft: wires.Drafted) -> tuple[Any, torch.Tensor]:
+    def run(self, draft: wires.Drafted) -> tuple[wires.Velocity, torch.Tensor]:
         from ..kinemask.draft import Stage, velocity_masks
 
-        # The wire holds the simulation, not the control video: the Sampler alone knows the size and the frame count.
         stage = draft.stage
         width, height = (max(16, side // 2 * 2) for side in shrunk_size(stage.size, 480))
         video = velocity_masks(Stage(stage.simulation, (width, height), stage.frames, stage.fps, stage.check))
-        return stage.simulation, torch.cat([wires.to_image(velocity.preview(frame)) for frame in video.swapaxes(0, 1)])
+        preview = torch.cat([wires.to_image(velocity.preview(frame)) for frame in video.swapaxes(0, 1)])
+        return wires.Velocity(stage.simulation.push, stage.simulation), preview
 
 
 class ControlVideo(wires.Node):
@@ -161,7 +152,7 @@ class ControlVideo(wires.Node):
         kind = "vace: the draft with grey holes. depth: for any depth control. spots: Fun-Control. trails: LTX."
         depth = "For the kind depth: the picture's depth map, white nearest. Without it, only the simulation is shown."
         return {
-            "required": {"draft": wires.DRAFT_INPUT, "kind": (list(catalog.CONTROL_VIDEOS), {"tooltip": kind})},
+            "required": {"draft": wires.DRAFT_INPUT, "kind": (list(defaults.CONTROL_VIDEOS), {"tooltip": kind})},
             "optional": {"depth": ("IMAGE", {"tooltip": depth})},
         }
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..kinemask import catalog, sweeps, velocity
 from ..kinemask.arrows import dump_arrows, parse_arrows
+from ..kinemask.base import defaults
+from ..kinemask.guidance import sweeps, velocity
 from ..kinemask.picture import as_seen, shrunk_size
 from ..kinemask.push import Push
 from . import host, predictions, wires
@@ -30,13 +31,13 @@ class Arrows(wires.Node):
 
     @classmethod
     def IS_CHANGED(cls, arrows: str | None = None, **_: Any) -> float:
-        """A run without arrows fails, and a failed run sends nothing from the cache. A new NaN makes this node run."""
+        """Without arrows, NaN forces a run: the job will fail, and a failed job sends the editor nothing cached."""
         return 0 if arrows is None or '"tail"' in arrows else float("nan")
 
     def run(self, image: torch.Tensor, arrows: str) -> dict[str, Any]:
         drawn, picture = parse_arrows(arrows), wires.to_picture(image)
-        # For an editor that has no file upstream to read. It is what SAM2 sees, so their masks are the same.
-        # As text, since the host lists any other output among a job's assets.
+        # An editor with no file upstream shows this picture. It is what SAM2 sees, so its masks equal the run's.
+        # It is sent as text, since the host would list a picture among the job's assets.
         seen = json.dumps({"filename": host.show(as_seen(picture))["filename"], "size": picture.size})
         return {"ui": {"kinemask_picture": [seen]}, "result": (Drawing(picture, drawn),)}
 
@@ -102,12 +103,11 @@ class VelocityMask(wires.Node):
         return {"required": {"arrows": wires.ARROWS_INPUT, "masks": masks}, "optional": size}
 
     def run(self, arrows: Drawing, masks: torch.Tensor, width: int = 0, height: int = 0) -> dict[str, Any]:
-        # The wire holds the push, not the control video: the Sampler alone knows the size and the frame count.
         push = Push.of(arrows.picture, arrows.arrows, wires.to_masks(masks))
         size = wires.to_size(width, height)
         fit = push.fit_for(size or shrunk_size(push.picture.size, 1024))
         preview = velocity.preview(velocity.encode(np.stack([fit.mask(mask) for mask in push.masks]), push.velocities))
-        result = push, wires.to_image(preview), wires.to_image(fit.image(push.picture)), *fit.target
+        result = wires.Velocity(push), wires.to_image(preview), wires.to_image(fit.image(push.picture)), *fit.target
         return {"ui": {"kinemask_preview": [json.dumps(host.show(preview))]}, "result": result}
 
 
@@ -127,7 +127,7 @@ class EventPrompt(wires.Node):
             "required": {
                 "arrows": wires.ARROWS_INPUT,
                 "text": ("STRING", {"default": "", "multiline": True, "placeholder": text, "tooltip": text}),
-                "model": ("STRING", {"default": catalog.EVENT_MODEL, "tooltip": model}),
+                "model": ("STRING", {"default": defaults.EVENT_MODEL, "tooltip": model}),
                 "seed": ("INT", seed | {"tooltip": "Change it to ask again."}),
             },
             "optional": {
@@ -137,16 +137,24 @@ class EventPrompt(wires.Node):
         }
 
     def run(
-        self, arrows: Drawing, text: str, model: str, seed: int, prediction: str = "", **job: Any
+        self,
+        arrows: Drawing,
+        text: str,
+        model: str,
+        seed: int,
+        prediction: str = "",
+        node: str = "",
+        graph: dict[str, Any] | None = None,
+        extra: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
         if text.strip():
             return {"result": (text.strip(),)}
-        from ..kinemask.events import predict_event
+        from ..kinemask.prompts.events import predict_event
 
         kept, question = Predictions.parse(prediction), predictions.question(arrows, model, seed)
         event = predictions.answer_for(
             question, kept, partial(predict_event, arrows.picture, arrows.arrows, model, host.HostRuntime())
         )
         answer = Predictions({question: event}, kept.graph)
-        predictions.embed(answer, job.get("node", ""), job.get("graph"), job.get("extra"))
+        predictions.embed(answer, node, graph, extra)
         return {"ui": {"kinemask_event": [event], "kinemask_prediction": [answer.dump()]}, "result": (event,)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ..kinemask.arrows import Size
+from ..kinemask.base.types import Size
 from .wires import LEVEL_INPUTS
 
 GUIDE = "KineMaskGuide"
@@ -13,7 +13,7 @@ PICTURE_INPUTS = ("start_image", "first_frame")  # of core's image-to-video node
 
 
 @dataclass(frozen=True)
-class Place:
+class GraphNode:
     """A node in a graph of the API's form. An empty one knows nothing, and finds no fault."""
 
     nodes: dict[str, Any]

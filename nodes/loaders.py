@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ..kinemask import catalog
+from ..kinemask.base import defaults
 from ..kinemask.errors import require_python
 from . import host, models, wires
 
 FROM_FILE = "from the file"
 PRECISION_INPUT = (
-    list(catalog.PRECISIONS),
+    list(defaults.PRECISIONS),
     {"tooltip": "Auto suits the device. float8 rounds more to go faster, and needs torchao and an RTX 40 or later."},
 )
 KERNEL_INPUTS = {
@@ -16,38 +16,38 @@ KERNEL_INPUTS = {
         "BOOLEAN",
         {"default": False, "tooltip": "Compile the blocks, for faster steps after a slow first one. It needs Triton."},
     ),
-    "attention": (list(catalog.ATTENTIONS), {"tooltip": "sage rounds more to go faster, and needs SageAttention."}),
+    "attention": (list(defaults.ATTENTIONS), {"tooltip": "sage rounds more to go faster, and needs SageAttention."}),
 }
 
 
-def _found(shelf: models.Shelf, name: str | None) -> bool | str:
-    return wires.validated(require_python, lambda: name is None or shelf.find(str(name)))
+def _found(menu: models.ModelMenu, name: str | None) -> bool | str:
+    return wires.validated(require_python, lambda: name is None or menu.find(str(name)))
 
 
 class _Loader(wires.Node):
-    SHELF: models.Shelf
+    MENU: models.ModelMenu
 
     @classmethod
     def VALIDATE_INPUTS(cls, model: str | None = None) -> bool | str:
         """Replaces the host's check against the menu, which refuses a name saved on Windows."""
-        return _found(cls.SHELF, model)
+        return _found(cls.MENU, model)
 
     @classmethod
     def IS_CHANGED(cls, model: str | None = None, **_: Any) -> str:
-        return cls.SHELF.stamp(model) if model else ""
+        return cls.MENU.stamp(model) if model else ""
 
 
 class LoadSAM2(_Loader):
     TITLE = "Load SAM2"
     DESCRIPTION = "The model that turns an arrow's tail into an object's mask."
-    SHELF = models.SAM2
+    MENU = models.SAM2
     RETURN_TYPES = (wires.SAM2,)
     RETURN_NAMES = ("sam2",)
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         tooltip = "A facebook/ name is downloaded on first use. Files come from models/sam2."
-        return {"required": {"model": (cls.SHELF.names(), {"tooltip": tooltip})}}
+        return {"required": {"model": (cls.MENU.names(), {"tooltip": tooltip})}}
 
     def run(self, model: str) -> tuple[Any]:
         return (models.segmenter(model),)
@@ -56,20 +56,22 @@ class LoadSAM2(_Loader):
 class LoadBackbone(_Loader):
     TITLE = "Load Backbone"
     DESCRIPTION = "The frozen video model, with its text encoder and VAE."
-    SHELF = models.BACKBONES
+    MENU = models.BACKBONES
     RETURN_TYPES = (wires.BACKBONE,)
     RETURN_NAMES = ("backbone",)
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         model = "A name with an owner (21 to 34 GB) downloads on first use. nano is a toy, not for photographs."
-        required = {"model": (cls.SHELF.names(), {"tooltip": model}), "precision": PRECISION_INPUT}
+        required = {"model": (cls.MENU.names(), {"tooltip": model}), "precision": PRECISION_INPUT}
         return {"required": required, "optional": KERNEL_INPUTS}
 
-    def run(self, model: str, precision: str, **kernels: Any) -> tuple[Any]:
+    def run(self, model: str, precision: str, compile: bool = False, attention: str = "torch") -> tuple[Any]:
         from ..kinemask.backbones import open_backbone
 
-        return (open_backbone(self.SHELF.find(model), precision, host.HostRuntime(), **kernels),)
+        return (
+            open_backbone(self.MENU.find(model), precision, host.HostRuntime(), compile=compile, attention=attention),
+        )
 
 
 class LoadBackboneFiles(wires.Node):
@@ -81,8 +83,8 @@ class LoadBackboneFiles(wires.Node):
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         menus = {
-            name: (shelf.names(), {"tooltip": f"A file in models/{shelf.folder}. This node's help says which."})
-            for name, shelf in models.BACKBONE_FILES.items()
+            name: (menu.names(), {"tooltip": f"A file in models/{menu.folder}. This node's help says which."})
+            for name, menu in models.BACKBONE_FILES.items()
         }
         return {"required": menus | {"precision": PRECISION_INPUT}, "optional": KERNEL_INPUTS}
 
@@ -95,19 +97,32 @@ class LoadBackboneFiles(wires.Node):
 
     @classmethod
     def IS_CHANGED(cls, **names: str) -> str:
-        return repr([shelf.stamp(names[name]) for name, shelf in models.BACKBONE_FILES.items() if names.get(name)])
+        return repr([menu.stamp(names[name]) for name, menu in models.BACKBONE_FILES.items() if names.get(name)])
 
-    def run(self, precision: str, **inputs: Any) -> tuple[Any]:
+    def run(
+        self,
+        diffusion_model: str,
+        vae: str,
+        text_encoder: str,
+        precision: str,
+        compile: bool = False,
+        attention: str = "torch",
+    ) -> tuple[Any]:
         from ..kinemask.backbones import open_backbone_files
 
-        transformer, vae, encoder = (shelf.find(inputs.pop(name)) for name, shelf in models.BACKBONE_FILES.items())
-        return (open_backbone_files(transformer, vae, encoder, precision, host.HostRuntime(), **inputs),)
+        menus, runtime = models.BACKBONE_FILES, host.HostRuntime()
+        files = (
+            menus["diffusion_model"].find(diffusion_model),
+            menus["vae"].find(vae),
+            menus["text_encoder"].find(text_encoder),
+        )
+        return (open_backbone_files(*files, precision, runtime, compile=compile, attention=attention),)
 
 
 class LoadControlNet(_Loader):
     TITLE = "Load ControlNet"
     DESCRIPTION = "The trained network that makes the backbone follow the arrows."
-    SHELF = models.CONTROLNETS
+    MENU = models.CONTROLNETS
     RETURN_TYPES = (wires.CONTROLNET,)
     RETURN_NAMES = ("controlnet",)
 
@@ -117,8 +132,8 @@ class LoadControlNet(_Loader):
         signal = "What the file was trained on. KineMask's own files say so themselves."
         return {
             "required": {
-                "model": (cls.SHELF.names(), {"tooltip": model}),
-                "signal": ([FROM_FILE, *catalog.HOST_SIGNALS], {"tooltip": signal}),
+                "model": (cls.MENU.names(), {"tooltip": model}),
+                "signal": ([FROM_FILE, *defaults.HOST_SIGNALS], {"tooltip": signal}),
             }
         }
 
@@ -127,4 +142,4 @@ class LoadControlNet(_Loader):
             return (None,)
         from ..kinemask.controlnet import open_controlnet
 
-        return (open_controlnet(self.SHELF.find(model), None if signal == FROM_FILE else signal),)
+        return (open_controlnet(self.MENU.find(model), None if signal == FROM_FILE else signal),)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from ..kinemask import catalog
+from ..kinemask.base import defaults
 from ..kinemask.errors import KineMaskError
 from . import host, wires
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ModelMenu:
     folder: str  # under the host's models folder
     built_in: Sequence[str]  # names that need no file
     marker: str | None = None  # the file that marks a model that is a whole folder
@@ -29,7 +29,9 @@ class Shelf:
             for folder, _, files in os.walk(root, followlinks=True):
                 place = Path(folder).relative_to(root)
                 if self.marker is None:
-                    found |= {(place / file).as_posix() for file in files if file.lower().endswith(catalog.WEIGHTS)}
+                    found |= {
+                        (place / file).as_posix() for file in files if file.lower().endswith(defaults.WEIGHT_SUFFIXES)
+                    }
                 elif self.marker in files and place.parts:
                     found.add(place.as_posix())
         return list(dict.fromkeys([*self.built_in, *sorted(found)]))
@@ -49,16 +51,16 @@ class Shelf:
 
 
 NO_CONTROLNET = "none"
-SAM2 = Shelf("sam2", catalog.SAM2_MODELS)
-BACKBONES = Shelf("diffusers", (*catalog.BACKBONES, catalog.NANO), marker="model_index.json")
+SAM2 = ModelMenu("sam2", defaults.SAM2_MODELS)
+BACKBONES = ModelMenu("diffusers", (*defaults.BACKBONES, defaults.NANO), marker="model_index.json")
 BACKBONE_FILES = {
-    "diffusion_model": Shelf("diffusion_models", ()),
-    "vae": Shelf("vae", ()),
-    "text_encoder": Shelf("text_encoders", ()),
+    "diffusion_model": ModelMenu("diffusion_models", ()),
+    "vae": ModelMenu("vae", ()),
+    "text_encoder": ModelMenu("text_encoders", ()),
 }
-CONTROLNETS = Shelf(
+CONTROLNETS = ModelMenu(
     "controlnet",
-    (NO_CONTROLNET, catalog.NANO),
+    (NO_CONTROLNET, defaults.NANO),
     advice="Put it there. The goal_force and force_prompting templates link to their public files. No KineMask "
     "checkpoint is public: make one with `kinemask train`, or open draft or wan_14b, which need none.",
 )

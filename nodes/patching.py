@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..kinemask import limits
+from ..kinemask.base import limits
+from ..kinemask.base.lists import parse_masses
+from ..kinemask.base.types import Signal
 from ..kinemask.errors import KineMaskError
-from ..kinemask.lists import parse_masses
 from ..kinemask.picture import Fit
-from ..kinemask.push import Push, check_mask_size, check_not_inverted
+from ..kinemask.push import check_mask_size, check_not_inverted
 from . import host, wires
 
 MODEL_INPUTS = {
@@ -21,7 +22,7 @@ WAN_5B_FPS = 24
 
 
 def _check_start_image(fit: Fit, source: str) -> None:
-    if not fit.centred and host.place().starts_from_another_crop(fit.target):
+    if not fit.centred and host.graph_node().starts_from_another_crop(fit.target):
         raise KineMaskError(
             "The video is cropped off-centre to keep the pushed object whole, and the model's start image is not. "
             f"Take it from the start_image of KineMask {source}."
@@ -42,17 +43,24 @@ class Guide(wires.Node):
     @classmethod
     def IS_CHANGED(cls, node: str | None = None, **_: Any) -> str:
         """The first expert's sampler checks the second's Guide, so it must run again when that one changes."""
-        return host.place(node).later_guides()
+        return host.graph_node(node).later_guides()
 
     def run(
-        self, model: Any, vae: Any, latent: dict[str, Any], draft: wires.Drafted, node: str = "", **levels: float
+        self,
+        model: Any,
+        vae: Any,
+        latent: dict[str, Any],
+        draft: wires.Drafted,
+        start_level: float = -1,
+        release_level: float = -1,
+        node: str = "",
     ) -> tuple[Any]:
-        from ..kinemask.guided import Choice
+        from ..kinemask.guidance.time_to_move import LevelOverrides
         from .host.guide import guided
 
-        choice = Choice(*(wires.unless_negative(levels.get(name, -1)) for name in wires.LEVEL_INPUTS))
+        overrides = LevelOverrides(wires.unless_negative(start_level), wires.unless_negative(release_level))
         _check_start_image(draft.stage.fit, "Draft Motion")
-        return (guided(model, vae, latent, draft, choice),)
+        return (guided(model, vae, latent, draft, overrides),)
 
 
 class ApplyControlNet(wires.Node):
@@ -94,10 +102,12 @@ class ApplyControlNet(wires.Node):
         vae: Any,
         latent: dict[str, Any],
         controlnet: Any,
-        velocity: Any,
+        velocity: wires.Velocity,
         strength: float = 1.0,
         precision: str = "auto",
-        **signal: Any,
+        arrow: str = "push",
+        masses: str = "",
+        objects: torch.Tensor | None = None,
     ) -> dict[str, Any]:
         from .host import control, latents
 
@@ -117,7 +127,8 @@ class ApplyControlNet(wires.Node):
             )
         if note := controlnet.shape_note(size, frames):
             runtime.note(note)
-        encoded = control.encoded(controlnet, model, vae, self.video(controlnet, velocity, size, frames, **signal))
+        video = self.video(controlnet, velocity, size, frames, arrow, masses, objects)
+        encoded = control.encoded(controlnet, model, vae, video)
         shape = torch.Size([vae.downscale_ratio[0](frames), 2 * size[1] // token, 2 * size[0] // token])
         patched = control.controlled(model, controlnet, encoded, shape, strength, precision == "float8", runtime)
         return {"ui": {"kinemask_notes": runtime.notes}, "result": (patched,)}
@@ -125,30 +136,31 @@ class ApplyControlNet(wires.Node):
     @staticmethod
     def video(
         controlnet: Any,
-        velocity: Any,
+        velocity: wires.Velocity,
         size: tuple[int, int],
         frames: int,
-        arrow: str = "push",
-        masses: str = "",
-        objects: torch.Tensor | None = None,
-    ) -> Any:
+        arrow: str,
+        masses: str,
+        objects: torch.Tensor | None,
+    ) -> Signal:
         from ..kinemask import draft, steering
-        from ..kinemask.controlnet import goal_force, signals
-        from ..kinemask.video import check_shape
+        from ..kinemask.base.video import check_shape
+        from ..kinemask.controlnet import goal_force
+        from ..kinemask.guidance import signals
 
         check_shape(size, frames)
-        push = velocity if isinstance(velocity, Push) else velocity.push
+        push = velocity.push
         fit = push.fit_for(size)
         _check_start_image(
-            fit, f"Velocity Mask, with its size set to {size[0]}x{size[1]}" if velocity is push else "Draft Motion"
+            fit, "Draft Motion" if velocity.dense else f"Velocity Mask, with its size set to {size[0]}x{size[1]}"
         )
         if controlnet.encoding != goal_force.SIGNAL and (arrow != "push" or masses.strip() or objects is not None):
             raise KineMaskError(f"Goals and masses are for Goal Force, and {controlnet.name} reads neither.")
-        if velocity is not push:
+        if velocity.dense:
             steering.check_dense(controlnet)
-            return draft.velocity_masks(draft.Stage(velocity, size, frames, WAN_5B_FPS, host.HostRuntime().check))
+            return draft.velocity_masks(draft.Stage(velocity.dense, size, frames, WAN_5B_FPS, host.HostRuntime().check))
         if controlnet.encoding != goal_force.SIGNAL:
-            return signals.DRAWERS[controlnet.encoding](push.fitted(fit), frames)
+            return signals.CONTROL_SIGNALS[controlnet.encoding](push.fitted(fit), frames)
         others = []
         if objects is not None and (masks := wires.to_masks(objects)).any():
             check_mask_size(masks, push.picture.size, "objects' mask")

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from ..kinemask.errors import KineMaskError
@@ -13,11 +13,18 @@ from .wires import Drawing
 
 WIDGET_INDEX = 3  # of `prediction`, among the node's saved values
 RECENT = 256
-_recent: OrderedDict[tuple[str, str], str] = OrderedDict()
+
+
+@cache
+def _recent() -> MutableMapping[tuple[str, str], str]:
+    """The last answers, by editor and question."""
+    from cachetools import LRUCache
+
+    return LRUCache(RECENT)
 
 
 def question(drawing: Drawing, model: str, seed: int) -> str:
-    """Names all that an answer depends on. How an arrow's mask was mended is not among that."""
+    """A hash of all that an answer depends on. Points that only refine an arrow's mask are left out."""
     pushes = [[round(value, 6) + 0.0 for value in (*each.tail, *each.head, each.lift)] for each in drawing.arrows]
     return hashlib.sha256(repr((digest(drawing.picture), pushes, model.strip(), seed)).encode()).hexdigest()[:16]
 
@@ -25,7 +32,7 @@ def question(drawing: Drawing, model: str, seed: int) -> str:
 @dataclass(frozen=True)
 class Predictions:
     answers: dict[str, str] = field(default_factory=dict)  # by question; a sweep has several
-    graph: str = ""  # the editor's name for the nodes upstream, by which it knows an answer for its own
+    graph: str = ""  # the editor's hash of the upstream nodes, which tells it whether an answer is current
     request: str = ""  # "EDITOR:COUNT", new for each job that may have to ask, so that the host's cache never answers
 
     @classmethod
@@ -43,13 +50,11 @@ class Predictions:
 
 
 def answer_for(question: str, kept: Predictions, ask: Callable[[], str]) -> str:
-    """A job may have been queued before the same editor's last answer reached it."""
+    """Also looks among recent answers, since a job may be queued before the last answer has reached its editor."""
     editor, _, _ = str(kept.request).partition(":")
-    answer = kept.answers.get(question) or _recent.get((editor, question)) or ask()
+    answer = kept.answers.get(question) or _recent().get((editor, question)) or ask()
     if editor:
-        _recent[editor, question] = answer
-        if len(_recent) > RECENT:
-            _recent.popitem(last=False)
+        _recent()[editor, question] = answer
     return answer
 
 

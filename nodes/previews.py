@@ -2,14 +2,16 @@
 
 import io
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from ..kinemask.arrows import Arrow, Size
+from ..kinemask.arrows import Arrow
+from ..kinemask.base.types import Size
 from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import as_seen, is_panorama, open_picture, shrunk, shrunk_size
 from ..kinemask.runtime import Runtime
@@ -28,10 +30,10 @@ class NoObjectError(KineMaskError):
 
 
 @dataclass(frozen=True)
-class Shown:
+class Decoded:
     size: Size
     jpeg: bytes
-    seen: Image.Image  # by SAM2
+    seen: Image.Image  # the picture as SAM2 sees it
 
 
 class Previews:
@@ -44,22 +46,27 @@ class Previews:
         segmenter: Callable[[str], "Segmenter"],
     ) -> None:
         self._find, self._load, self._segmenter_named = find, load, segmenter
-        self._pictures: dict[tuple[Path, str], Shown] = {}
         self._segmenter: Segmenter | None = None
         self._lock = threading.Lock()
 
-    def picture(self, name: str) -> Shown:
+    @cached_property
+    def _pictures(self) -> MutableMapping[tuple[Path, str], Decoded]:
+        from cachetools import LRUCache  # not at the top, since the nodes register even if it is not installed
+
+        return LRUCache(KEPT_PICTURES)
+
+    def picture(self, name: str) -> Decoded:
         path = self._find(name)
         key = path, wires.stamp(path)
         with self._lock:
-            shown = self._pictures.pop(key, None) or self._read(name, path)
-            self._pictures = dict([*self._pictures.items(), (key, shown)][-KEPT_PICTURES:])
-            return shown
+            if key not in self._pictures:
+                self._pictures[key] = self._read(name, path)
+            return self._pictures[key]
 
-    def _read(self, name: str, path: Path) -> Shown:
-        with open_picture(path):  # the host's loader would decode a whole film, or any size
+    def _read(self, name: str, path: Path) -> Decoded:
+        with open_picture(path):  # this refuses a film or a huge picture, which the host's loader would decode
             picture = self._load(name)
-        return Shown(
+        return Decoded(
             picture.size, _encoded(shrunk(picture, _side(SHOWN_SIDE, picture)), "JPEG", quality=90), as_seen(picture)
         )
 
@@ -78,7 +85,9 @@ class Previews:
         return _encoded(Image.fromarray(mask), "PNG", transparency=0)
 
     def forget(self) -> None:
-        self._pictures, self._segmenter = {}, None
+        with self._lock:
+            self._pictures.clear()
+        self._segmenter = None
 
 
 def _side(usual: int, picture: Image.Image) -> int:

@@ -1,18 +1,18 @@
 """The node that runs a video model, and the outputs of any node that makes a video."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from ..kinemask import catalog, limits
+from ..kinemask.base import defaults, limits
 from ..kinemask.errors import KineMaskError
-from ..kinemask.push import Push
 from . import host, wires
 
 if TYPE_CHECKING:
-    from ..kinemask.sampling import Settings
-    from ..kinemask.steering import Steering
-    from ..kinemask.video import Video
+    from ..kinemask.backbones import Backbone
+    from ..kinemask.base.video import Video
+    from ..kinemask.controlnet import Checkpoint
+    from ..kinemask.steering import Generation, Steering
 
 
 class Sampler(wires.Node):
@@ -27,20 +27,20 @@ class Sampler(wires.Node):
         guidance = "How hard to follow the prompt. 0 follows the backbone; 1 turns it off and halves the work."
         weight = {"default": -1.0, "min": -1.0, "max": 10.0, "step": 0.05}
         velocity = "The push, from KineMask Velocity Mask or Dense Velocity."
-        quality = "fast does a quarter of the work or less. It has not yet been compared on real weights."
+        quality = "fast calls the models at fewer steps. It has not yet been compared on real weights."
         guide = "From KineMask Draft. The video follows its motion, with no ControlNet needed."
         return {
             "required": {
                 "backbone": (wires.BACKBONE, {"tooltip": "The video model, from KineMask Load Backbone."}),
                 "seed": ("INT", seed | {"tooltip": "The same seed gives the same video."}),
-                "steps": wires.whole(0, limits.STEPS, "Denoising steps. 0 follows the backbone."),
+                "steps": wires.int_input(0, limits.STEPS, "Denoising steps. 0 follows the backbone."),
                 "guidance": ("FLOAT", {"default": 0.0, "min": 0.0, "max": 100.0, "step": 0.5, "tooltip": guidance}),
                 "control_weight": (
                     "FLOAT",
                     weight | {"tooltip": "How hard the ControlNet steers. Below 0 follows its file."},
                 ),
                 **wires.size_inputs("follows the ControlNet's training, or the backbone"),
-                "frames": wires.whole(0, limits.FRAMES, "0 follows the ControlNet's training, or the backbone."),
+                "frames": wires.int_input(0, limits.FRAMES, "0 follows the ControlNet's training, or the backbone."),
                 "negative_prompt": (
                     "STRING",
                     {"default": "", "tooltip": "What to steer away from. Empty follows the backbone."},
@@ -51,56 +51,113 @@ class Sampler(wires.Node):
                 "prompt": ("STRING", {"lazy": True, "forceInput": True, "tooltip": "What happens after the push."}),
                 "controlnet": (wires.CONTROLNET, {"tooltip": "Without one or a guide, the arrows do not steer."}),
                 "guide": (wires.DRAFT, {"lazy": True, "tooltip": guide}),
-                "quality": (list(catalog.QUALITIES), {"tooltip": quality}),
+                "quality": (list(defaults.QUALITIES), {"tooltip": quality}),
                 **wires.LEVEL_INPUTS,
             },
         }
 
-    def check_lazy_status(self, prompt: str | None = "", **inputs: Any) -> list[str]:
-        """Asks for the cheapest input first, so that a refusal comes before SAM2 loads or a prompt is paid for."""
-        from ..kinemask.sampling import check_prompt
-        from ..kinemask.steering import check_steering
+    def check_lazy_status(
+        self,
+        backbone: "Backbone",
+        seed: int,
+        steps: int,
+        guidance: float,
+        control_weight: float,
+        width: int,
+        height: int,
+        frames: int,
+        negative_prompt: str,
+        velocity: wires.Velocity | Literal[False] | None = False,
+        prompt: str | None = "",
+        controlnet: "Checkpoint | None" = None,
+        guide: wires.Drafted | Literal[False] | None = False,
+        quality: str = "reference",
+        start_level: float = -1,
+        release_level: float = -1,
+    ) -> list[str]:
+        """Asks for the cheapest input first, so that a refusal comes before SAM2 loads or a prompt is paid for.
 
-        pushes: dict[str, Any] = {name: inputs.pop(name) for name in ("velocity", "guide") if name in inputs}
-        if not pushes:
+        The host passes None for an input that is connected but not yet computed. False means that it is not connected.
+        """
+        if velocity is False and guide is False:
             raise KineMaskError("The Sampler has no push. Connect its velocity input, its guide input, or both.")
-        self.settings(**inputs)
-        wanted = ["prompt"] if prompt is None and inputs["backbone"].spec.prompt_tokens else []
+        shape, levels = (width, height, frames), (start_level, release_level)
+        generation = _generation(
+            backbone, controlnet, seed, steps, guidance, control_weight, shape, negative_prompt, quality, levels
+        )
+        wanted = ["prompt"] if prompt is None and generation.reads_prompt else []
         if not wanted:
-            check_prompt(prompt or "", inputs["backbone"])
-        elif host.place().has_typed("prompt"):
+            generation.check_prompt(prompt or "")
+        elif host.graph_node().has_typed("prompt"):
             return wanted
-        if missing := [name for name, push in pushes.items() if push is None]:
+        if missing := [name for name, value in (("velocity", velocity), ("guide", guide)) if value is None]:
             return missing
         if wanted:
-            steering = self.steering(**pushes)
-            settings = self.settings(picture_size=steering.push.picture.size, **inputs)
-            check_steering(steering, inputs.get("controlnet"), settings)
+            generation.settings(_steering(velocity or None, guide or None))
         return wanted
 
-    @staticmethod
-    def settings(width: int, height: int, frames: int, steps: int, guidance: float, **inputs: Any) -> "Settings":
-        from ..kinemask.sampling import settings_for
+    def run(
+        self,
+        backbone: "Backbone",
+        seed: int,
+        steps: int,
+        guidance: float,
+        control_weight: float,
+        width: int,
+        height: int,
+        frames: int,
+        negative_prompt: str,
+        velocity: wires.Velocity | None = None,
+        prompt: str | None = "",
+        controlnet: "Checkpoint | None" = None,
+        guide: wires.Drafted | None = None,
+        quality: str = "reference",
+        start_level: float = -1,
+        release_level: float = -1,
+    ) -> dict[str, Any]:
+        shape, levels = (width, height, frames), (start_level, release_level)
+        generation = _generation(
+            backbone, controlnet, seed, steps, guidance, control_weight, shape, negative_prompt, quality, levels
+        )
+        runtime, steering = host.HostRuntime(), _steering(velocity, guide)
+        return video_outputs(generation.run(steering, prompt or "", generation.settings(steering), runtime), runtime)
 
-        inputs |= {
-            name: wires.unless_negative(inputs.get(name, -1)) for name in ("control_weight", *wires.LEVEL_INPUTS)
-        }
-        size = wires.to_size(width, height)
-        return settings_for(size=size, frames=frames or None, steps=steps or None, guidance=guidance or None, **inputs)
 
-    @staticmethod
-    def steering(velocity: Any = None, guide: Any = None) -> "Steering":
-        from ..kinemask.steering import Steering
+def _generation(
+    backbone: "Backbone",
+    controlnet: "Checkpoint | None",
+    seed: int,
+    steps: int,
+    guidance: float,
+    control_weight: float,
+    shape: tuple[int, int, int],
+    negative_prompt: str,
+    quality: str,
+    levels: tuple[float, float],
+) -> "Generation":
+    """A widget cannot be left empty, so 0 or a negative number stands for "follow the models"."""
+    from ..kinemask.steering import Generation
 
-        dense = None if isinstance(velocity, Push) else velocity
-        return Steering(None if dense else velocity, guide and guide.stage.simulation, dense)
+    options = {
+        "size": wires.to_size(*shape[:2]),
+        "frames": shape[2] or None,
+        "steps": steps or None,
+        "guidance": guidance or None,
+        "seed": seed,
+        "control_weight": wires.unless_negative(control_weight),
+        "negative_prompt": negative_prompt,
+        "quality": quality,
+        "start_level": wires.unless_negative(levels[0]),
+        "release_level": wires.unless_negative(levels[1]),
+    }
+    return Generation(backbone, controlnet, options)
 
-    def run(self, velocity: Any = None, guide: Any = None, prompt: str | None = "", **inputs: Any) -> dict[str, Any]:
-        from ..kinemask.steering import generate_steered
 
-        steering, models = self.steering(velocity, guide), (inputs["backbone"], inputs.get("controlnet"))
-        runtime, settings = host.HostRuntime(), self.settings(picture_size=steering.push.picture.size, **inputs)
-        return video_outputs(generate_steered(steering, prompt or "", *models, settings, runtime), runtime)
+def _steering(velocity: wires.Velocity | None, guide: wires.Drafted | None) -> "Steering":
+    from ..kinemask.steering import Steering
+
+    push, dense = (velocity.push, velocity.dense) if velocity else (None, None)
+    return Steering(push, guide.stage.simulation if guide else None, dense)
 
 
 def video_outputs(video: "Video", runtime: host.HostRuntime) -> dict[str, Any]:

@@ -17,11 +17,11 @@ WAITING_REQUESTS = 16
 REQUEST_BYTES = 8192
 
 
-class _Lane:
+class _Worker:
     """One worker with a short queue."""
 
     def __init__(self) -> None:
-        self.worker = ThreadPoolExecutor(1, "kinemask")
+        self.pool = ThreadPoolExecutor(1, "kinemask")
         self._waiting = 0
 
     async def run(self, work: Callable[[], T]) -> T:
@@ -29,7 +29,7 @@ class _Lane:
             raise web.HTTPTooManyRequests(text="Too many previews are waiting. Try again in a moment.")
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(self.worker.submit(work))
+            return await asyncio.wrap_future(self.pool.submit(work))
         except NoObjectError as error:
             raise web.HTTPUnprocessableEntity(text=str(error)) from None
         except KineMaskError as error:
@@ -39,7 +39,7 @@ class _Lane:
 
 
 def add_routes(app: web.Application, routes: web.RouteTableDef, previews: Previews) -> None:
-    pictures, masks = _Lane(), _Lane()  # apart, so that a picture never waits for SAM2
+    pictures, masks = _Worker(), _Worker()  # apart, so that a picture never waits for SAM2
 
     @routes.get("/kinemask/picture")
     async def picture(request: web.Request) -> web.Response:
@@ -60,8 +60,8 @@ def add_routes(app: web.Application, routes: web.RouteTableDef, previews: Previe
 
     async def after_unloading(request: web.Request, _response: web.StreamResponse) -> None:
         if request.method == "POST" and request.path in ("/free", "/api/free"):
-            for lane in (pictures, masks):  # behind any request in flight, which would fill the cache again
-                lane.worker.submit(forget)
+            for worker in (pictures, masks):  # behind any request in flight, which would fill the cache again
+                worker.pool.submit(forget)
 
     app.on_response_prepare.append(after_unloading)
 

@@ -1,4 +1,4 @@
-"""What travels between nodes, and how the host's tensors and names become ours."""
+"""The types on the wires between nodes, and conversions from the host's tensors and file names."""
 
 import os
 from collections.abc import Callable
@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..kinemask import limits
-from ..kinemask.arrows import Arrow, Size, check_count
+from ..kinemask.arrows import Arrow, check_count
+from ..kinemask.base import limits
+from ..kinemask.base.types import Mask, Size
 from ..kinemask.errors import KineMaskError, require_python
-from ..kinemask.picture import Mask, check_size, displayed
+from ..kinemask.picture import check_size, displayed
+from ..kinemask.push import Push
 
 if TYPE_CHECKING:
-    from ..kinemask.draft import Stage
+    from ..kinemask.draft import Simulation, Stage
 
 ARROWS = "KINEMASK_ARROWS"
 SAM2 = "KINEMASK_SAM2"
@@ -40,12 +42,12 @@ LEVEL_INPUTS = {
 }
 
 
-def whole(default: int, most: int, tooltip: str, step: int = 1) -> tuple[str, dict[str, Any]]:
+def int_input(default: int, most: int, tooltip: str, step: int = 1) -> tuple[str, dict[str, Any]]:
     return "INT", {"default": default, "min": 0, "max": most, "step": step, "tooltip": tooltip}
 
 
 def size_inputs(otherwise: str) -> dict[str, Any]:
-    return {side: whole(0, limits.VIDEO_SIDE, f"0 {otherwise}.", step=2) for side in ("width", "height")}
+    return {side: int_input(0, limits.VIDEO_SIDE, f"0 {otherwise}.", step=2) for side in ("width", "height")}
 
 
 def validated(*checks: Callable[[], object]) -> bool | str:
@@ -81,6 +83,14 @@ class Drawing:
 
 
 @dataclass(frozen=True, eq=False)
+class Velocity:
+    """A VELOCITY wire. It holds no control video, since only the node that reads it knows the video's shape."""
+
+    push: Push
+    dense: "Simulation | None" = None  # if every frame is to be filled from a draft, and not only the first
+
+
+@dataclass(frozen=True, eq=False)
 class Drafted:
     """A DRAFT wire."""
 
@@ -104,7 +114,7 @@ def to_picture(image: torch.Tensor) -> Image.Image:
     if len(image) != 1:
         raise KineMaskError(f"Arrows go on one picture, and this batch has {len(image)}. Pick one with ImageFromBatch.")
     check_size((image.shape[2], image.shape[1]))
-    # In strips: a float copy of a 50-megapixel photo would take 600 MB.
+    # It is converted in strips, since a float copy of a 50-megapixel photo would take 600 MB.
     strips = [(strip.float() * 255).round_().clamp_(0, 255).byte() for strip in image[0].split(64)]
     return displayed(Image.fromarray(torch.cat(strips).squeeze(2).cpu().numpy()))
 

@@ -57,7 +57,9 @@ def guardrail(monkeypatch, tmp_path):
 @pytest.fixture
 def brief_samples(monkeypatch):
     """A training run ends with a sample video, at the backbone's own step count."""
-    monkeypatch.setattr("kinemask.training.stage.settings_for", lambda *a, **k: settings_for(*a, **k, steps=1))
+    monkeypatch.setattr(
+        "kinemask.research.training.trainer.settings_for", lambda *a, **k: settings_for(*a, **k, steps=1)
+    )
 
 
 @pytest.fixture(scope="session")

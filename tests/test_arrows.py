@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinemask.arrows import Arrow, arrow_from_pixels, dump_arrows, parse_arrows, read_arrows
+from kinemask.base.lists import parse_masses, parse_numbers
 from kinemask.errors import KineMaskError
-from kinemask.lists import parse_masses, parse_numbers
-from kinemask.sweeps import parse_sweep, sweep, variations
+from kinemask.guidance.sweeps import parse_sweep, sweep, variations
 
 PLAIN = '{"version": 1, "arrows": [{"tail": [0.3, 0.6], "head": [0.45, 0.6]}]}'
 TURNS = partial(parse_sweep, name="turns")

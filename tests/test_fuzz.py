@@ -11,13 +11,13 @@ import torch
 from safetensors.torch import save_file
 
 from kinemask.arrows import Arrow, dump_arrows, parse_arrows, read_arrows
-from kinemask.checkpoints import read_checkpoint
 from kinemask.controlnet import open_controlnet
 from kinemask.errors import KineMaskError
 from kinemask.runtime import Runtime
+from kinemask.runtime.state_dicts import read_tensors
 
+from .controlnet.test_controlnet import GOLDEN, golden
 from .support import ROOT
-from .test_controlnet import GOLDEN, golden
 
 STORED = ROOT / "tests/stored/controlnet_v1.safetensors"
 ODD = [None, True, 0, -1, 1, 3, 2**16, 10**9, 10**30, 0.5, 1e308, float("nan"), "", "a\nb", "\ud800", [], {}, [1], [[]]]
@@ -82,7 +82,7 @@ def test_the_arrow_reader(tmp_path):
 
 def damaged_checkpoint(rng, folder):
     """The file, and the signal to state for it."""
-    path, (tensors, metadata), kind = folder / "a.safetensors", read_checkpoint(STORED), rng.random()
+    path, (tensors, metadata), kind = folder / "a.safetensors", read_tensors(STORED), rng.random()
     if kind < 0.55:
         save_file(tensors, path, {"kinemask": json.dumps(with_a_value_changed(json.loads(metadata["kinemask"]), rng))})
         return path, None

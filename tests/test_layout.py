@@ -3,6 +3,7 @@
 import ast
 import re
 import tomllib
+from collections import Counter
 
 import pytest
 
@@ -10,26 +11,26 @@ import kinemask
 
 from .support import ROOT
 
-# A module may import its own package, and anything on an earlier line.
+# A folder may import itself, and anything on an earlier line.
 LAYERS = [
-    "catalog limits errors",
-    "streaming kernels lists",
-    "files foreign runtime physics",
-    "arrows checkpoints hub",
-    "camera picture video sweeps examples",
-    "push labels overlay config guided",
-    "velocity tuning events selection",
-    "backbones",
-    "controlnet forecast previewer",
-    "sampling draft dataset",
-    "steering training evaluation doctor",
+    "errors",
+    "base",
+    "arrows picture runtime",
+    "push examples",
+    "physics selection prompts guidance",
+    "backbones draft",
+    "controlnet",
+    "denoising",
+    "sampling",
+    "steering",
+    "research",
     "cli",
     "__main__",
 ]
+DRAFT_LAYERS = ["scene", "motion", "simulation", "render"]
 RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
 SOURCES = sorted(path.relative_to(ROOT) for folder in ("kinemask", "nodes") for path in (ROOT / folder).rglob("*.py"))
 HOST = {"comfy", "comfy_api", "comfy_execution", "folder_paths", "server"}
-RESEARCH = {"config", "dataset", "training", "evaluation"}  # they need the train extra
 
 
 def imports(path):
@@ -55,14 +56,38 @@ def test_imports_point_one_way():
     assert not wrong
 
 
+def test_a_draft_goes_from_scene_to_motion_to_render_and_only_the_scene_meets_sam2():
+    for path in SOURCES:
+        if path.parts[:2] == ("kinemask", "draft") and (own := path.parts[2].removesuffix(".py")) in DRAFT_LAYERS:
+            used = {name[2] for name in imports(path) if name[:2] == ("kinemask", "draft")}
+            assert used <= set(DRAFT_LAYERS[: DRAFT_LAYERS.index(own) + 1]), path
+            assert own in ("scene", "simulation") or "selection" not in ours(path), path
+
+
+def test_only_the_documented_modules_lie_loose():
+    loose = {path.stem for path in (ROOT / "kinemask").glob("[!_]*.py")}
+    assert loose == {"errors", "arrows", "picture", "push", "sampling", "steering"}
+
+
+def test_the_tests_mirror_the_folders():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert [each for each in folders if not any((top / each).is_dir() for top in (ROOT, ROOT / "kinemask"))] == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse((ROOT / path).read_bytes()) for path in SOURCES if path.parts[0] == "kinemask")
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
 def test_one_folder_imports_comfyui():
     assert {path.parent.as_posix() for path in SOURCES if HOST & {name[0] for name in imports(path)}} == {"nodes/host"}
 
 
 def test_nothing_that_a_node_can_reach_needs_the_train_extra():
     for path in SOURCES:
-        if path.parts[1].removesuffix(".py") not in {*RESEARCH, "cli"}:
-            assert not ours(path) & RESEARCH, path
+        if path.parts[1].removesuffix(".py") not in {"research", "cli"}:
+            assert "research" not in ours(path), path
             assert not {name[0] for name in imports(path)} & {"joblib", "pydantic", "tensorboard", "torchvision"}, path
 
 

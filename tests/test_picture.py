@@ -8,13 +8,13 @@ from PIL import Image, ImageFilter
 
 from kinemask import examples
 from kinemask.arrows import Arrow
+from kinemask.base.video import Video, draft_size
+from kinemask.cli.mask_files import read_labels
 from kinemask.errors import KineMaskError
-from kinemask.labels import read_labels
+from kinemask.guidance.velocity import encode, preview, velocity_mask
+from kinemask.physics.tuning import Tuning
 from kinemask.picture import read_picture
 from kinemask.push import Push
-from kinemask.tuning import Tuning
-from kinemask.velocity import encode, preview, velocity_mask
-from kinemask.video import Video, draft_size
 
 from .support.pictures import centre, coloured, disc, disc_push, display_p3, iou, read_video
 

@@ -118,7 +118,7 @@ def test_cancel_stops_at_that_step_and_the_next_run_is_fresh(backbone, controlne
 
 def test_a_new_seed_encodes_no_text(backbone, runtime):
     calls = []
-    backbone.text_encoder.module(runtime).register_forward_hook(lambda *_: calls.append(1))
+    backbone.text.weights.module(runtime).register_forward_hook(lambda *_: calls.append(1))
     assert not np.array_equal(ours(backbone, seed=1), ours(backbone, seed=2))
     assert len(calls) == 2  # the prompt and the negative prompt, once each
 
@@ -133,11 +133,11 @@ def test_a_new_seed_encodes_no_text(backbone, runtime):
     ],
 )
 def test_a_prompt_that_the_real_t5_cannot_read_is_refused(backbone, prompt):
-    backbone.tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")  # it has the large one's vocabulary
+    backbone.text.tokenizer = AutoTokenizer.from_pretrained("google-t5/t5-small")  # it has the large one's vocabulary
     for name in ("prompt", "negative prompt"):
         with pytest.raises(KineMaskError, match=f"CogVideoX reads English, and not .* in the {name}"):
-            backbone.check_prompt(prompt, name)
-    backbone.check_prompt(
+            backbone.text.check(prompt, name)
+    backbone.text.check(
         "A 5 \u00b5m pi\u00f1ata\u2019s rope \u2014 50% torn \u2014 snaps in the caf\u00e9\u2026 {slowly}"
     )
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from safetensors.torch import save_file
 
-from kinemask.catalog import NANO_FOLDER
-from kinemask.checkpoints import read_checkpoint
+from kinemask.base.defaults import NANO_FOLDER
+from kinemask.runtime.state_dicts import read_tensors
 
 
 def halve(source: Path, target: Path) -> None:
-    tensors, metadata = read_checkpoint(source)
+    tensors, metadata = read_tensors(source)
     save_file({key: tensor.half() for key, tensor in tensors.items()}, target, metadata)
 
 

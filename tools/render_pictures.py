@@ -9,17 +9,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from kinemask import examples, velocity
+from kinemask import examples
 from kinemask.arrows import Arrow, parse_arrows
 from kinemask.backbones import open_backbone
 from kinemask.controlnet import open_controlnet
-from kinemask.draft import draft, preview, simulate
-from kinemask.overlay import with_arrows
+from kinemask.draft import draft, simulate
+from kinemask.draft.render import preview
+from kinemask.guidance import velocity
+from kinemask.guidance.sweeps import sweep
 from kinemask.picture import read_picture
+from kinemask.prompts.overlay import with_arrows
 from kinemask.push import Push
 from kinemask.sampling import generate
 from kinemask.selection import Segmenter
-from kinemask.sweeps import sweep
 
 ROOT = Path(__file__).resolve().parents[1]
 PICTURE, SEGMENTER = read_picture(examples.PICTURE), Segmenter()

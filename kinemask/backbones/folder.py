@@ -1,25 +1,25 @@
 """A diffusers model folder: its configs at once, its weights when they are needed."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from .. import hub
-from ..checkpoints import BUILDING, read_checkpoint
+from ..base import hub
+from ..base.files import read_json
 from ..errors import KineMaskError, first_line, required
-from ..files import read_json
 from ..runtime import Runtime
+from ..runtime.state_dicts import BUILD_LOCK, read_tensors
+from .source import ModelSource
 
 NETWORKS = ("text_encoder", "vae", "transformer")
 _SMALL_FILES = ["model_index.json", "scheduler/*", "tokenizer/*", *(f"{part}/config.json" for part in NETWORKS)]
 
 
-class ModelFolder:
+class ModelFolder(ModelSource):
     def __init__(self, source: Path | str, runtime: Runtime) -> None:
         """`source` is a folder, or else a name on the Hub, of which only the small files are fetched now."""
-        self.name = str(source)
+        super().__init__(str(source))
         self._on_hub = not Path(source).is_dir()
         if not self._on_hub:
             self.path = Path(source)
@@ -42,38 +42,19 @@ class ModelFolder:
             raise KineMaskError(f"Cannot load the tokenizer of {self.name}: {first_line(error)}") from error
 
     def fetch(self, runtime: Runtime) -> None:
-        """All the weights in one go, so that a failed download comes before the work, not in the middle of it."""
+        """Downloads every network at once, so that a failed download comes before the work, not in the middle of it."""
         if self._on_hub:
             patterns = [*_SMALL_FILES, *(f"{part}/*.safetensors*" for part in NETWORKS)]
             self.path = hub.snapshot(self.name, patterns, _check_weights, runtime)
             self._on_hub = False
 
-    def fingerprint(self, part: str, runtime: Runtime) -> str:
-        """Tells one network's weights from another's, by samples spread through its files."""
-        digest = hashlib.sha256()
-        for path in self._files(part, runtime):
-            with path.open("rb") as file:
-                for place in range(0, path.stat().st_size, max(2**16, path.stat().st_size // 256)):
-                    file.seek(place)
-                    digest.update(file.read(2**16))
-        return digest.hexdigest()[:16]
-
-    def _files(self, part: str, runtime: Runtime) -> list[Path]:
-        self.fetch(runtime)
+    def files(self, part: str) -> list[Path]:
         return sorted((self.path / part).glob("*.safetensors"))
-
-    def load(self, network_class: Any, part: str, dtype: torch.dtype, runtime: Runtime) -> Any:
-        self.fetch(runtime)
-        stage = f"Loading the {part.replace('_', ' ')}"
-        runtime.report(stage, 0, 1)
-        network = self._load(network_class, part, dtype)
-        runtime.report(stage, 1, 1)
-        return network
 
     def _load(self, network_class: Any, part: str, dtype: torch.dtype) -> Any:
         """Strict: `from_pretrained` alone would fill a missing tensor with noise."""
         try:
-            with BUILDING:
+            with BUILD_LOCK:
                 network, found = network_class.from_pretrained(
                     self.path / part, dtype=dtype, use_safetensors=True, output_loading_info=True
                 )
@@ -82,16 +63,6 @@ class ModelFolder:
         if missing := sorted(found["missing_keys"]):
             raise KineMaskError(f"{self.path / part} lacks {len(missing)} of its tensors, such as {missing[0]}.")
         return network
-
-
-def cast(network: Any, dtype: torch.dtype) -> None:
-    """As `from_pretrained` does: the layers that a class names stay in float32, in transformers only under float16."""
-    spared = getattr(network, "_keep_in_fp32_modules", None) or ()
-    if type(network).__module__.startswith("transformers") and dtype != torch.float16:
-        spared = ()
-    for name, tensor in (*network.named_parameters(), *network.named_buffers()):
-        if tensor.is_floating_point():
-            tensor.data = tensor.data.to(torch.float32 if set(spared) & set(name.split(".")) else dtype)
 
 
 def _networks(folder: Path) -> list[str]:
@@ -119,4 +90,4 @@ def _check_weights(folder: Path) -> None:
         index = whole.with_name(f"{whole.name}.index.json")
         names = set(read_json(index).get("weight_map", {}).values()) if index.is_file() else {whole.name}
         for name in sorted(names):
-            read_checkpoint(folder / part / name)
+            read_tensors(folder / part / name)

@@ -4,18 +4,20 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from ..arrows import Size
-from ..checkpoints import load_strictly, read_checkpoint
-from ..files import write_text
+from ..base.files import write_text
+from ..base.types import Size
 from ..runtime import Runtime, Weights
-from .base import Spec, diffusers
+from ..runtime.state_dicts import load_strictly, read_tensors
+from .codec import Codec
 from .cogvideox import CogVideoX
+from .records import Spec
+from .source import ModelSource, diffusers
+from .text import TextEncoder
 
 BLOCK = 4, 8, 8  # frames, rows and columns that become one latent, as in CogVideoX's VAE
 CHANNELS = 16
@@ -82,44 +84,50 @@ def _blocks(pixels: Tensor) -> Tensor:
 
 class Nano(CogVideoX):
     anatomy = replace(CogVideoX.anatomy, family="nano", vae_class=BlockCodec.__name__)
-    caveat = "Nano models its own toy world, three discs seen from above. It is not for photographs."
 
     def _spec(self) -> Spec:
-        return replace(super()._spec(), guidance=1.0, prompt_tokens=0, fixed=True)
+        caveat = "Nano models its own toy world, three discs seen from above. It is not for photographs."
+        return replace(super()._spec(), guidance=1.0, prompt_tokens=0, fixed=True, caveat=caveat)
 
-    def _codecs(self) -> tuple[Weights[Any], Weights[Any]]:
-        path = self.folder.path / CODEC_FILE
-
-        def load(_: Runtime) -> BlockCodec:
-            codec = BlockCodec()
-            load_strictly(codec, read_checkpoint(path)[0], str(path), torch.float32)
-            return codec
-
-        return Weights(load), Weights(lambda _: nn.Identity())
-
-    def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
-        return torch.zeros(1, 1, self.config["text_embed_dim"])
-
-    def _posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
-        latents: Tensor = self.vae.on_device(runtime).encode(pixels.to(runtime.device))
-        return latents.to(self.dtype)
-
-    def _draw(self, posterior: Tensor, generator: torch.Generator) -> Tensor:
-        return posterior
-
-    def vae_bytes(self, frames: int, height: int, width: int) -> int:
-        return 0
-
-    def reset_vae(self, vae: Any) -> None:
-        """The codec has no tiles."""
-
-    def decode(self, latents: Tensor, runtime: Runtime) -> Tensor:
-        pixels: Tensor = self.vae.on_device(runtime).decode(latents.to(runtime.device, torch.float32))
-        return pixels
+    def _encoders(self) -> tuple[Codec, TextEncoder]:
+        return _Codec(self.source, self.dtype), _NoText(self.source, self.dtype, self.config["text_embed_dim"])
 
     def _through_time(self, picture: Tensor, latent_frames: int) -> Tensor:
-        """Repeated, where CogVideoX pads with zeros: four layers would be spent on copying it."""
+        """Repeats the picture where CogVideoX pads with zeros, or nano's four layers would be spent on copying it."""
         return picture.expand(-1, -1, latent_frames, -1, -1)
+
+
+class _Codec(Codec):
+    def __init__(self, source: ModelSource, dtype: torch.dtype) -> None:
+        def load(runtime: Runtime) -> BlockCodec:
+            source.fetch(runtime)
+            codec, path = BlockCodec(), source.files("vae")[0]
+            load_strictly(codec, read_tensors(path)[0], str(path), torch.float32)
+            return codec
+
+        super().__init__(Weights(load), dtype)
+
+    def posterior(self, pixels: Tensor, runtime: Runtime) -> Tensor:
+        latents: Tensor = self.weights.on_device(runtime).encode(pixels.to(runtime.device))
+        return latents.to(self.dtype)
+
+    def pixels(self, latents: Tensor, runtime: Runtime) -> Tensor:
+        pixels: Tensor = self.weights.on_device(runtime).decode(latents.to(runtime.device, torch.float32))
+        return pixels
+
+
+class _NoText(TextEncoder):
+    """Accepts any prompt, and gives one token of zeros."""
+
+    def __init__(self, source: ModelSource, dtype: torch.dtype, channels: int) -> None:
+        super().__init__(source, Weights(lambda _: nn.Identity()), dtype, max_tokens=0)
+        self._channels = channels
+
+    def check(self, prompt: str, name: str = "prompt") -> None:
+        pass
+
+    def _embed(self, prompt: str, runtime: Runtime) -> Tensor:
+        return torch.zeros(1, 1, self._channels)
 
 
 def create_nano(folder: Path, videos: Iterable[Tensor], size: Size, frames: int) -> None:

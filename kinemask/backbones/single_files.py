@@ -9,16 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
+from ..base.files import read_json
 from ..errors import KineMaskError, first_line, required
-from ..files import read_json
-from ..runtime import Runtime
-from .base import diffusers
+from ..runtime.state_dicts import BUILD_LOCK, Tensors, cast, load_strictly, read_tensors
 from .flow import SCHEDULER
-from .folder import ModelFolder, cast
+from .source import ModelSource, diffusers
 
 HEAD_SIZE = 128
-VAE_CONSTANTS = Path(__file__).parents[1] / "configs" / "wan_vae.json"
+VAE_CONSTANTS = Path(__file__).with_name("wan_vae.json")
 _SCHEDULER = {"_class_name": SCHEDULER, "prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": 5}
 _EXPECTED = {
     "transformer": "Wan2.2-5B's diffusion model, such as wan2.2_ti2v_5B_fp16.safetensors",
@@ -27,7 +25,7 @@ _EXPECTED = {
 }
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 _NOT_WEIGHTS = ("scaled_fp8", ".scale_input", ".input_scale", ".comfy_quant")  # they serve only fp8 arithmetic
-# diffusers converts only Wan2.1's VAE.
+# From the original key names to diffusers', whose own converter knows only Wan2.1's VAE.
 _VAE_RENAMES = (
     (r"^conv1\.", "quant_conv."),
     (r"^conv2\.", "post_quant_conv."),
@@ -55,11 +53,11 @@ class _Part:
     scales: Tensors  # of the weights that are stored as scaled fp8
 
 
-class SingleFiles(ModelFolder):
-    """Stands in for a folder. Every key and shape is checked now; the weights are read when they are needed."""
+class SingleFiles(ModelSource):
+    """Every key and shape is checked now; the weights are read when they are needed."""
 
     def __init__(self, transformer: Path, vae: Path, text_encoder: Path) -> None:
-        self.name, self._on_hub = transformer.name, False
+        super().__init__(transformer.name)
         paths = {"transformer": transformer, "vae": vae, "text_encoder": text_encoder}
         self._parts = {part: _read(part, path) for part, path in paths.items()}
         self._tokenizer = _Tokenizer(text_encoder)
@@ -73,7 +71,7 @@ class SingleFiles(ModelFolder):
     def tokenizer(self) -> Any:
         return self._tokenizer
 
-    def _files(self, part: str, runtime: Runtime) -> list[Path]:
+    def files(self, part: str) -> list[Path]:
         return [self._parts[part].path]
 
     def _load(self, network_class: Any, part: str, dtype: torch.dtype) -> Any:
@@ -91,7 +89,7 @@ class _Tokenizer:
         with required("sentencepiece"):
             from sentencepiece import SentencePieceProcessor
         try:
-            model = read_checkpoint(path)[0]["spiece_model"].numpy().tobytes()
+            model = read_tensors(path)[0]["spiece_model"].numpy().tobytes()
             self._pieces = SentencePieceProcessor(model_proto=model, add_eos=True)
         except (KeyError, RuntimeError):
             raise KineMaskError(f"{path.name} is not {_EXPECTED['text_encoder']}: it has no spiece_model.") from None
@@ -102,7 +100,7 @@ class _Tokenizer:
 
 def _read(part: str, path: Path) -> _Part:
     convert = {"transformer": _transformer, "vae": _vae, "text_encoder": _text_encoder}[part]
-    tensors = {key: tensor for key, tensor in read_checkpoint(path)[0].items() if not key.endswith(_NOT_WEIGHTS)}
+    tensors = {key: tensor for key, tensor in read_tensors(path)[0].items() if not key.endswith(_NOT_WEIGHTS)}
     try:
         config, tensors = convert(tensors)
     except (KeyError, ValueError, ArithmeticError) as error:
@@ -177,12 +175,12 @@ def _text_encoder(original: Tensors) -> tuple[dict[str, Any], Tensors]:
 
 
 def _assembled(part: _Part) -> Any:
-    """The network, over the file's mapped tensors."""
+    """The network, whose weights are the file's memory-mapped tensors."""
     with required("accelerate"):
         from accelerate import init_empty_weights
     with required("transformers"):
         from transformers import UMT5Config, UMT5EncoderModel
-    with BUILDING, init_empty_weights():
+    with BUILD_LOCK, init_empty_weights():
         if name := part.config.get("_class_name"):
             network = getattr(diffusers(), name).from_config(part.config)
         else:

@@ -12,92 +12,91 @@ import torch
 from torch import Tensor
 
 from ..errors import KineMaskError
-from ..runtime import Runtime, Weights, if_it_fits
-from ..streaming import bytes_of
+from ..runtime import Runtime, Weights
+from ..runtime.memory import bytes_of, if_it_fits
 
 if TYPE_CHECKING:
-    from .base import Backbone
+    from .codec import Codec
 
-TILE_SIDES = 384, 256, 192, 128, 64  # in pixels. Three quarters of each, its stride, is whole in every latent grid.
-Shape = tuple[int, int, int]  # frames, height, width
-Work = Callable[["Backbone", Runtime], Tensor]
+TILE_SIDES = 384, 256, 192, 128, 64  # pixels. Each stride, 3/4 of a side, is a whole number of latents.
+VideoShape = tuple[int, int, int]  # frames, height, width
+Work = Callable[["Codec", Runtime], Tensor]
 
 
-def through_vae(stage: str, work: Work, shape: Shape, backbone: Backbone, runtime: Runtime) -> Tensor:
-    """Neither a lack of memory nor an overflow ends it, since minutes of sampling may hang on it."""
-    runtime.report(stage, 0, 1)
-    result = _on_device(stage, work, shape, backbone, runtime)
-    if result is not None and backbone.dtype == torch.float16 and not result.isfinite().all():
-        runtime.note(f"{stage} overflowed in float16, and is tried again in float32.")
+def fit_to_memory(task: str, work: Work, shape: VideoShape, codec: Codec, runtime: Runtime) -> Tensor:
+    """Retries after a lack of memory or an overflow, since failing would throw away minutes of sampling."""
+    runtime.report(task, 0, 1)
+    result = _on_device(task, work, shape, codec, runtime)
+    if result is not None and codec.dtype == torch.float16 and not result.isfinite().all():
+        runtime.note(f"{task} overflowed in float16, and is tried again in float32.")
         del result
-        result = _on_device(stage, work, shape, _in_float32(backbone, runtime), runtime)
+        result = _on_device(task, work, shape, _in_float32(codec, runtime), runtime)
     if result is None:
-        runtime.note(f"{stage} does not fit the GPU even in small tiles, so it is done on the CPU. That is slow.")
-        result = _on_cpu(stage, work, shape, backbone, runtime)
-    runtime.report(stage, 1, 1)
+        runtime.note(f"{task} does not fit the GPU even in small tiles, so it is done on the CPU. That is slow.")
+        result = _on_cpu(task, work, shape, codec, runtime)
+    runtime.report(task, 1, 1)
     return result
 
 
-def needed_bytes(backbone: Backbone, runtime: Runtime, shape: Shape, side: int | None = None) -> int:
+def needed_bytes(codec: Codec, runtime: Runtime, shape: VideoShape, side: int | None = None) -> int:
     """An estimate of the activations, in tiles of this side, and of the video that the pieces add up to."""
     frames, height, width = shape
     piece = (frames, min(height, side), min(width, side)) if side else shape
-    if not (activations := backbone.vae_bytes(*piece)):
+    if not (activations := codec.work_bytes(*piece)):
         return 0
-    unfolded = backbone.unfolded_bytes(*piece) if runtime.unfolds_convolutions(backbone.dtype) else 0
-    return activations + unfolded + (4 if side else 2) * 3 * frames * height * width * backbone.dtype.itemsize
+    unfolded = codec.im2col_bytes(*piece) if runtime.uses_im2col(codec.dtype) else 0
+    return activations + unfolded + (4 if side else 2) * 3 * frames * height * width * codec.dtype.itemsize
 
 
-def _sides(shape: Shape) -> list[int]:
+def _sides(shape: VideoShape) -> list[int]:
     return [side for side in TILE_SIDES if side < max(shape[1:])]
 
 
-def _on_device(stage: str, work: Work, shape: Shape, backbone: Backbone, runtime: Runtime) -> Tensor | None:
-    weights = bytes_of(backbone.vae.module(runtime))
+def _on_device(task: str, work: Work, shape: VideoShape, codec: Codec, runtime: Runtime) -> Tensor | None:
+    weights = bytes_of(codec.weights.module(runtime))
     sides: list[int | None] = [None, *_sides(shape)]
-    *larger, smallest = sides if backbone.vae_bytes(*shape) else sides[:1]
-    # Not left to the error alone: Windows and macOS spill over instead of raising it, and crawl.
-    fitting = [side for side in larger if not runtime.excess(weights + needed_bytes(backbone, runtime, shape, side))]
+    *larger, smallest = sides if codec.work_bytes(*shape) else sides[:1]
+    # Sizes are estimated first, because Windows and macOS swap slowly instead of raising an error.
+    fitting = [side for side in larger if not runtime.excess(weights + needed_bytes(codec, runtime, shape, side))]
 
     def attempt(side: int | None) -> Tensor:
-        runtime.bring(backbone.vae, work_bytes=needed_bytes(backbone, runtime, shape, side))
-        with _tiled(backbone, side, runtime):
-            return work(backbone, runtime)
+        runtime.bring(codec.weights, work_bytes=needed_bytes(codec, runtime, shape, side))
+        with _tiled(codec, side, runtime):
+            return work(codec, runtime)
 
     for side in (*fitting, smallest):
         if (result := if_it_fits(partial(attempt, side))) is not None:
             if side:
-                runtime.note(f"{stage} was done in tiles of {side} pixels, to fit the free memory.")
+                runtime.note(f"{task} was done in tiles of {side} pixels, to fit the free memory.")
             return result
         runtime.clear()
-        backbone.vae.module(runtime).to("cpu")  # the host does not know of one that got only halfway there
+        codec.weights.module(runtime).to("cpu")  # ComfyUI does not track a model whose loading failed halfway
     return None
 
 
-def _on_cpu(stage: str, work: Work, shape: Shape, backbone: Backbone, runtime: Runtime) -> Tensor:
-    spare, side = _in_float32(backbone, runtime), next(iter(_sides(shape)), None)
-    with _tiled(spare, side, runtime):
-        result = if_it_fits(partial(work, spare, Runtime("cpu")))
+def _on_cpu(task: str, work: Work, shape: VideoShape, codec: Codec, runtime: Runtime) -> Tensor:
+    copied, side = _in_float32(codec, runtime), next(iter(_sides(shape)), None)
+    with _tiled(copied, side, runtime):
+        result = if_it_fits(partial(work, copied, Runtime("cpu")))
     if result is None:
-        raise KineMaskError(f"{stage} ran out of RAM. Close other programs, and run again.")
+        raise KineMaskError(f"{task} ran out of RAM. Close other programs, and run again.")
     return result
 
 
-def _in_float32(backbone: Backbone, runtime: Runtime) -> Backbone:
-    """A twin with a VAE of its own, so that the next run finds the backbone as it was."""
+def _in_float32(codec: Codec, runtime: Runtime) -> Codec:
+    """A float32 copy, so that the next run finds the codec unchanged."""
     runtime.clear()
-    twin, vae = copy.copy(backbone), copy.deepcopy(backbone.vae.module(runtime))
-    twin.dtype, twin.vae = torch.float32, Weights(lambda _: torch.nn.Module.float(vae))
-    return twin
+    copied, vae = copy.copy(codec), copy.deepcopy(codec.weights.module(runtime))
+    copied.dtype, copied.weights = torch.float32, Weights(lambda _: torch.nn.Module.float(vae))
+    return copied
 
 
 @contextmanager
-def _tiled(backbone: Backbone, side: int | None, runtime: Runtime) -> Iterator[None]:
-    vae = backbone.vae.module(runtime)
+def _tiled(codec: Codec, side: int | None, runtime: Runtime) -> Iterator[None]:
+    vae = codec.weights.module(runtime)
     with ExitStack() as stack:
-        for half in vae.children():  # called for each tile and each few frames, so a cancel need not wait for all
+        # The encoder and decoder are called for each tile and each few frames, so a cancel is seen soon.
+        for half in vae.children():
             stack.enter_context(half.register_forward_pre_hook(lambda *_: runtime.check()))
-        stack.callback(backbone.reset_vae, vae)
-        if side:
-            backbone.tile_vae(vae, side)
+        stack.enter_context(codec.tiled(vae, side))
         yield

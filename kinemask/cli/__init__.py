@@ -6,12 +6,12 @@ import sys
 import click
 
 from ..errors import KineMaskError, first_line
-from . import compare, research, videos  # noqa: F401 - importing them adds their commands
+from . import generation, research, videos  # noqa: F401 - importing them adds their commands
 from .base import commands
 
 
 def main() -> None:
-    # Our bars and errors speak for these libraries.
+    # We show our own progress bars and errors, so these libraries are silenced.
     for library in ("TRANSFORMERS", "DIFFUSERS", "HF_HUB"):
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
     os.environ.setdefault("TQDM_DISABLE", "1")
@@ -25,7 +25,7 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except (RuntimeError, MemoryError) as error:
-        from ..runtime import is_out_of_memory
+        from ..runtime.memory import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise

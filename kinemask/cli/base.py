@@ -23,7 +23,7 @@ def commands() -> None:
 @click.option("--models", type=PATH, multiple=True, metavar="DIR", help="ComfyUI's models folder, to list that too.")
 def doctor(models: tuple[Path, ...]) -> None:
     """Print the device, memory, versions and models, for a bug report. It shows no key."""
-    from ..doctor import report
+    from .doctor import report
 
     for name, value in report(models):
         click.echo(f"{name:36} {value}")

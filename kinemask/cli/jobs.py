@@ -12,16 +12,17 @@ import numpy as np
 from click.core import ParameterSource
 from PIL import Image
 
-from .. import catalog
-from ..arrows import Arrow, Size, arrow_from_pixels, check_count, read_arrows
+from ..arrows import Arrow, arrow_from_pixels, check_count, read_arrows
+from ..base import defaults
+from ..base.files import check_output
+from ..base.lists import parse_masses
+from ..base.types import Mask, Size
 from ..errors import KineMaskError
-from ..files import check_output
-from ..labels import read_labels
-from ..lists import parse_masses
-from ..picture import Mask, read_picture
+from ..physics.tuning import Tuning
+from ..picture import read_picture
 from ..push import Push, check_mask_size
-from ..tuning import Tuning
 from .base import PATH
+from .mask_files import read_labels
 
 if TYPE_CHECKING:
     from ..runtime import Runtime
@@ -39,7 +40,9 @@ def parse_size(_context: click.Context, _option: click.Parameter, text: str | No
     return int(match[1]), int(match[2])
 
 
-def _all(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def combined(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several of click's decorators as one."""
+
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -48,14 +51,14 @@ def _all(*options: Callable[[Command], Command]) -> Callable[[Command], Command]
     return decorate
 
 
-push_options = _all(
+push_options = combined(
     click.argument("picture", type=PATH),
     click.option("--arrow", multiple=True, metavar="X0,Y0,X1,Y1", help="Tail and head in pixels. Repeatable."),
     click.option("--arrows", "arrows_file", type=PATH, help="A file of the editor's JSON, instead of --arrow."),
-    click.option("--sam2", default=catalog.SAM2_MODELS[0], metavar="NAME|FILE", help="The model that selects."),
+    click.option("--sam2", default=defaults.SAM2_MODELS[0], metavar="NAME|FILE", help="The model that selects."),
     click.option("-o", "--output", type=PATH, required=True, help="The file to write or replace."),
 )
-tuning_options = _all(
+tuning_options = combined(
     click.option(
         "--masks", type=PATH, help="Your own, as `select` writes them. Higher numbers mark the other objects."
     ),

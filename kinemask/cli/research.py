@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from .. import catalog
+from ..base import defaults
+from ..base.files import check_output, write_text
 from ..errors import KineMaskError, require_train_extra
-from ..files import check_output, write_text
 from .base import PATH, commands, terminal
 
 CONFIG = click.option(
@@ -39,9 +39,9 @@ def dataset(
 ) -> None:
     """Simulate and render training or test clips."""
     require_train_extra()
-    from ..config import load_config
-    from ..dataset.clips import Manifest
-    from ..dataset.writing import write_dataset
+    from ..research.config import load_config
+    from ..research.dataset.clips import Manifest
+    from ..research.dataset.writing import write_dataset
 
     manifest = Manifest(renderer="blender" if blender else "fast", world=load_config(config).world, **which)
     seeds = range(seed, seed + (count or {"train": 10_000, "test": 100}[manifest.split]))
@@ -60,8 +60,8 @@ def dataset(
 def caption(folder: Path, source: str, model: str | None, workers: int, overwrite: bool) -> None:
     """Write a caption for each clip: from its contact log, by a vision model, or the fixed short one."""
     require_train_extra()
-    from ..dataset.captions import write_captions
-    from ..dataset.clips import open_dataset
+    from ..research.dataset.captions import write_captions
+    from ..research.dataset.clips import open_dataset
 
     if (source == "model") != bool(model):
         raise KineMaskError("--source model and --model NAME go together.")
@@ -89,13 +89,13 @@ def train(
 ) -> None:
     """Train a ControlNet in two stages, or a backbone. For several GPUs: accelerate launch -m kinemask train."""
     require_train_extra()
-    from ..config import load_config
-    from ..dataset.clips import open_dataset
+    from ..research.config import load_config
+    from ..research.dataset.clips import open_dataset
 
     loaded, datasets = load_config(config), [open_dataset(folder) for folder in data]
     recipe = loaded.finetune if stage == "backbone" else loaded.controlnet
     recipe = recipe.model_copy(update={"steps": steps or recipe.steps})
-    from ..training.run import Run, train_run
+    from ..research.training.run import Run, train_run
 
     stages = {"both": (1, 2), "1": (1,), "2": (2,), "backbone": (0,)}[stage]
     if result := train_run(Run(output, backbone or loaded.backbone, datasets, recipe, stages, controlnet), terminal()):
@@ -106,7 +106,9 @@ def train(
 @click.argument("folder", type=PATH)
 @click.option("--backbone", required=True, metavar="NAME|DIR", help="A folder, nano, or a name on the Hub.")
 @click.option("--controlnet", metavar="nano|FILE", help="Without one, this scores the plain backbone.")
-@click.option("--signal", type=click.Choice(catalog.SIGNALS), help="What a ControlNet without metadata was trained on.")
+@click.option(
+    "--signal", type=click.Choice(defaults.SIGNALS), help="What a ControlNet without metadata was trained on."
+)
 @click.option(
     "--masks", type=click.Choice(["first", "all"]), default="first", help="Which true velocity masks are given."
 )
@@ -116,7 +118,10 @@ def train(
 @click.option("--steps", type=int, help="By default the backbone's.")
 @click.option("--guidance", type=float, help="By default the backbone's.")
 @click.option(
-    "--quality", type=click.Choice(catalog.QUALITIES), default="reference", help="fast does a fifth of the sampling."
+    "--quality",
+    type=click.Choice(defaults.QUALITIES),
+    default="reference",
+    help="fast calls the models at fewer steps.",
 )
 @click.option("--seed", default=0, help="The first clip's noise.")
 @click.option("--i3d", type=PATH, help="FVD's TorchScript network. By default it is fetched from the Hub.")
@@ -127,14 +132,14 @@ def evaluate(
 ) -> None:
     """Generate each clip of a test set from its first frame, and score it against the truth."""
     require_train_extra()
-    from ..dataset.clips import open_dataset
+    from ..research.dataset.clips import open_dataset
 
     clips = open_dataset(folder)
     check_output(output, ".json", [folder / "dataset.json"])
     check_output(output.with_suffix(".mp4"), ".mp4", [clip.file(".mp4") for clip in clips.clips])
     from ..backbones import open_backbone
     from ..controlnet import open_controlnet
-    from ..evaluation.report import Options, evaluate_dataset
+    from ..research.evaluation.report import Options, evaluate_dataset
 
     runtime, checkpoint = terminal(), open_controlnet(controlnet, signal) if controlnet else None
     model = open_backbone(backbone, runtime=runtime)

@@ -7,15 +7,14 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from .. import catalog, limits
-from ..arrows import Size
 from ..backbones import FAMILIES, Backbone
-from ..backbones.folder import cast
-from ..checkpoints import BUILDING, Tensors, check_shapes, load_strictly, read_checkpoint
+from ..base import defaults, limits
+from ..base.files import replacing
+from ..base.types import Size
 from ..errors import KineMaskError, first_line, required
-from ..files import replacing
-from ..kernels import Kernels
 from ..runtime import Weights
+from ..runtime.kernels import Kernels
+from ..runtime.state_dicts import BUILD_LOCK, Tensors, cast, check_shapes, load_strictly, read_tensors
 from . import goal_force, public
 from .network import ControlEncoder, ControlNet, Layout, width_of
 
@@ -65,7 +64,7 @@ class Checkpoint:
             if ours != theirs:
                 raise KineMaskError(
                     f"The ControlNet {self.name} was made for {self.backbone} ({what} {ours}) and does not fit "
-                    f"{backbone.folder.name} ({what} {theirs})."
+                    f"{backbone.source.name} ({what} {theirs})."
                 )
 
     def shape_note(self, size: Size, frames: int) -> str | None:
@@ -80,7 +79,7 @@ class Checkpoint:
         tensors = {
             key.removeprefix("encoder."): each for key, each in self.tensors.items() if key.startswith("encoder.")
         }
-        with BUILDING, torch.device("meta"):
+        with BUILD_LOCK, torch.device("meta"):
             encoder = ControlEncoder(
                 self.layout.encoder_channels, self.layout.width, tensors["patches.weight"].shape[-1]
             )
@@ -100,7 +99,7 @@ def save_controlnet(
     path: Path,
     backbone: str,
     stage: int,
-    control_weight: float = catalog.CONTROL_WEIGHT,
+    control_weight: float = defaults.CONTROL_WEIGHT,
     clips: tuple[int, ...] | None = None,
 ) -> None:
     metadata = {
@@ -118,9 +117,9 @@ def save_controlnet(
 
 def open_controlnet(path: Path | str, signal: str | None = None) -> Checkpoint:
     """`signal` is needed for a file without our metadata: shapes do not say what it was trained on."""
-    path = catalog.NANO_FOLDER / "nano_controlnet.safetensors" if path == catalog.NANO else path
+    path = defaults.NANO_FOLDER / "nano_controlnet.safetensors" if path == defaults.NANO else path
     path = Path(path) / FOLDER_FILE if Path(path).is_dir() else Path(path)
-    tensors, metadata = read_checkpoint(path)
+    tensors, metadata = read_tensors(path)
     try:
         if METADATA_KEY in metadata:
             checkpoint = _ours(path.name, tensors, metadata[METADATA_KEY], signal)
@@ -168,7 +167,7 @@ def _ours(name: str, tensors: Tensors, text: str, signal: str | None) -> Checkpo
         )
     layout = Layout(**metadata["layout"] | {"encoder_channels": tuple(metadata["layout"]["encoder_channels"])})
     encoding = metadata["encoding"]
-    if layout.family not in FAMILIES or encoding not in catalog.SIGNALS:
+    if layout.family not in FAMILIES or encoding not in defaults.SIGNALS:
         raise KineMaskError(
             f"{name} is a {layout.family!r:.40} ControlNet for {encoding!r:.40}, which this release cannot run."
         )
@@ -185,9 +184,9 @@ def _public(name: str, tensors: Tensors, signal: str | None) -> Checkpoint:
         raise KineMaskError(
             f"{name} is not a ControlNet in KineMask's, TheDenk's, Force Prompting's or Goal Force's layout."
         )
-    if signal not in catalog.HOST_SIGNALS:
+    if signal not in defaults.HOST_SIGNALS:
         raise KineMaskError(
-            f"{name} does not say what it was trained on. Set the signal: {' or '.join(catalog.SIGNALS)}."
+            f"{name} does not say what it was trained on. Set the signal: {' or '.join(defaults.SIGNALS)}."
         )
     origin = public.origin_of(tensors)
     if signal != origin.signal:
@@ -221,7 +220,7 @@ def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype, floa
     with required("accelerate"):
         from accelerate import init_empty_weights
     # Unlike the meta device, this still computes the sin-cos table, which no file holds.
-    with BUILDING, init_empty_weights():
+    with BUILD_LOCK, init_empty_weights():
         network = ControlNet(layout)
     load_strictly(network, {key: each.detach() for key, each in tensors.items()}, name)  # `cast` must not reach ours
     for part in network.children():

@@ -5,7 +5,7 @@ Its blocks are Wan's own. They read the control video's latents alone, and never
 
 import re
 
-from ..checkpoints import Tensors
+from ..runtime.state_dicts import Tensors
 from .network import Layout
 
 SIGNAL = FAMILY = "goal-force"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..backbones import FAMILIES, Backbone
-from ..backbones.base import diffusers
+from ..backbones.source import diffusers
 from ..errors import required
 from ..runtime import Runtime
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from .. import catalog
-from ..checkpoints import Tensors
+from ..base import defaults
+from ..runtime.state_dicts import Tensors
 from .network import Layout
 
 MARKER = "controlnet_encode_first.0.weight"
@@ -30,7 +30,7 @@ class Origin:
 def origin_of(public: Tensors) -> Origin:
     if any(key.startswith("controlnet_zero_convs_after") for key in public):
         return Origin("Force Prompting", "point-force", 1.0, "CogVideoXDPMScheduler")
-    return Origin("TheDenk", "velocity-mask", catalog.CONTROL_WEIGHT, None)
+    return Origin("TheDenk", "velocity-mask", defaults.CONTROL_WEIGHT, None)
 
 
 def convert(public: Tensors) -> tuple[Layout, Tensors]:

@@ -1,19 +1,22 @@
-"""Draft: a rigid-body simulation of cut-outs. It needs no GPU and no trained checkpoint."""
+"""Draft: a rigid-body simulation of cut-outs. It needs no GPU and no trained checkpoint.
 
-from .. import catalog
-from ..arrows import Size
-from ..guided import Guide
+`scene` reads a picture into a Scene, `motion` simulates that into a Motion, and `render` draws both.
+"""
+
+from ..base import defaults
+from ..base.types import Size
+from ..base.video import Video, draft_size
+from ..guidance.time_to_move import Guide
+from ..physics.tuning import Tuning
 from ..push import Push
 from ..runtime import Runtime
 from ..selection import Segmenter
-from ..tuning import Tuning
-from ..video import Video, draft_size
-from .compositing import composite
-from .controls import control_video
-from .exports import Tracks, moving_masks, tracks, velocity_masks
-from .preview import preview
+from .render.compositing import composite
+from .render.controls import control_video
+from .render.exports import Tracks, moving_masks, tracks, velocity_masks
+from .render.preview import preview
+from .render.staging import Stage
 from .simulation import Simulation, simulate
-from .staging import Stage
 
 __all__ = [
     "FPS",
@@ -37,9 +40,9 @@ FPS = 16
 
 def draft(
     push: Push,
-    segmenter: Segmenter,
+    segmenter: Segmenter | None,
     size: Size | None = None,
-    frames: int = catalog.DRAFT_FRAMES,
+    frames: int = defaults.DRAFT_FRAMES,
     runtime: Runtime | None = None,
     tuning: Tuning | None = None,
 ) -> Video:
@@ -47,6 +50,7 @@ def draft(
     return render(Stage(simulate(push, segmenter, tuning, runtime), size, frames, FPS), runtime)
 
 
+# This function takes the name of the `render` folder, so import from that with `from .render.x import y`.
 def render(stage: Stage, runtime: Runtime | None = None) -> Video:
     return Video(composite(stage, runtime or Runtime()), stage.fps)
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from ..picture import Mask, border_share, bounds
+from ..base.types import Mask
+from ..picture import border_share, bounds
 from .candidates import Candidate
 
 SIDE = 256  # masks are judged on a square of this side

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from ..arrows import Point, Size
-from ..picture import Box, Mask, bounds
+from ..base.types import Box, Mask, Point, Size
+from ..picture import bounds
 
 SPECK = 0.02  # islands and holes under this share of an object's area are noise
 WHOLE: Box = 0, 0, 1, 1

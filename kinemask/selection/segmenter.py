@@ -12,12 +12,13 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from PIL import Image
 
-from .. import catalog, hub
-from ..arrows import Arrow, Size
-from ..checkpoints import read_checkpoint
+from ..arrows import Arrow
+from ..base import defaults, hub
+from ..base.types import Mask, Size
 from ..errors import KineMaskError
-from ..picture import Mask, as_seen, displayed, is_panorama, squared
+from ..picture import as_seen, displayed, is_panorama, squared
 from ..runtime import Runtime, Weights
+from ..runtime.state_dicts import read_tensors
 from .backdrop import is_backdrop
 from .views import Embedded, Panorama, View
 from .weights import load_sam2
@@ -32,9 +33,9 @@ HUB_FILE = "model.safetensors"
 class Segmenter:
     """SAM2.1, by Hub name or from a file. It is safe to share between threads."""
 
-    def __init__(self, source: Path | str = catalog.SAM2_MODELS[0]) -> None:
-        if source not in catalog.SAM2_MODELS and not Path(source).exists():
-            raise KineMaskError(f"The SAM2 model {source} is not a file, nor one of {', '.join(catalog.SAM2_MODELS)}.")
+    def __init__(self, source: Path | str = defaults.SAM2_MODELS[0]) -> None:
+        if source not in defaults.SAM2_MODELS and not Path(source).exists():
+            raise KineMaskError(f"The SAM2 model {source} is not a file, nor one of {', '.join(defaults.SAM2_MODELS)}.")
         self._weights = Weights(lambda runtime: load_sam2(_checkpoint(source, runtime)))
         self._views: LRUCache[bytes, Embedded] = LRUCache(maxsize=8)  # 20 MB each
         self._lock = threading.Lock()
@@ -95,6 +96,6 @@ def _embed(model: "Sam2Model", pixels: NDArray[np.uint8], runtime: Runtime) -> l
 
 
 def _checkpoint(source: Path | str, runtime: Runtime) -> Path:
-    if source in catalog.SAM2_MODELS:
-        source = hub.snapshot(str(source), [HUB_FILE], lambda folder: read_checkpoint(folder / HUB_FILE), runtime)
+    if source in defaults.SAM2_MODELS:
+        source = hub.snapshot(str(source), [HUB_FILE], lambda folder: read_tensors(folder / HUB_FILE), runtime)
     return Path(source) / HUB_FILE if Path(source).is_dir() else Path(source)

@@ -12,8 +12,9 @@ import torch
 from cachetools import LRUCache
 from PIL import Image
 
-from ..arrows import Arrow, Point
-from ..picture import SAM2_SIDE, Box
+from ..arrows import Arrow
+from ..base.types import Box, Point
+from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..checkpoints import BUILDING, Tensors, load_strictly, read_checkpoint
 from ..errors import KineMaskError, required
+from ..runtime.state_dicts import BUILD_LOCK, Tensors, load_strictly, read_tensors
 
 if TYPE_CHECKING:
     from transformers import Sam2Model
@@ -69,7 +69,7 @@ _FROM_META = (
 
 def load_sam2(path: Path) -> "Sam2Model":
     """Strict, because `from_pretrained` takes a file in Meta's layout and silently loads none of it."""
-    tensors, _ = read_checkpoint(path)
+    tensors, _ = read_tensors(path)
     if "no_mem_embed" in tensors:
         tensors = _from_meta(tensors)
     tensors = {key: tensor for key, tensor in tensors.items() if key.startswith(PICTURE_PARTS)}
@@ -82,7 +82,7 @@ def load_sam2(path: Path) -> "Sam2Model":
     widths = [encoder["hidden_size"] * 2**stage for stage in range(4)]
     hiera = encoder | {"model_type": "sam2_hiera_det_model", "embed_dim_per_stage": widths}
     vision = {"backbone_config": hiera, "backbone_channel_list": widths[::-1]}
-    with BUILDING, torch.device("meta"):
+    with BUILD_LOCK, torch.device("meta"):
         model = Sam2Model(Sam2Config(vision_config=vision))
         load_strictly(model, tensors, str(path), torch.float32)
     return model

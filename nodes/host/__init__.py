@@ -11,13 +11,14 @@ import torch
 from PIL import Image
 
 from ...kinemask import examples
+from ...kinemask.base.files import replacing
+from ...kinemask.base.progress import Preview
 from ...kinemask.errors import KineMaskError, first_line
-from ...kinemask.files import replacing
 from ...kinemask.picture import digest
-from ...kinemask.runtime import Preview, Runtime, Weights
-from ...kinemask.streaming import bytes_of
+from ...kinemask.runtime import Runtime, Weights
+from ...kinemask.runtime.memory import bytes_of
 from .. import wires
-from ..graph import Place
+from ..graph import GraphNode
 
 
 def present() -> bool:
@@ -60,17 +61,17 @@ def web_server() -> tuple[Any, Any]:
     return PromptServer.instance.app, PromptServer.instance.routes
 
 
-def place(node: str | None = None) -> Place:
+def graph_node(node: str | None = None) -> GraphNode:
     """This node, or else the one that is running, in the graph of the job that is running."""
     from comfy_execution.utils import get_executing_context
 
     context = get_executing_context()
     if (node := node or (context and context.node_id)) is None:
-        return Place({}, "")
+        return GraphNode({}, "")
     from server import PromptServer
 
     running, _ = PromptServer.instance.prompt_queue.get_current_queue_volatile()
-    return Place(running[0][2] if running else {}, node)
+    return GraphNode(running[0][2] if running else {}, node)
 
 
 def picture_path(name: str) -> Path:
@@ -131,14 +132,14 @@ class HostRuntime(Runtime):
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         for model in models:
             # The host refers to a patcher weakly, so it lives and dies with the loader's output.
-            model.ticket = model.ticket or _patcher(model.module(self), self.device)
-        self._memory.load_models_gpu([model.ticket for model in models], work_bytes, force_full_load=True)
+            model.handle = model.handle or _patcher(model.module(self), self.device)
+        self._memory.load_models_gpu([model.handle for model in models], work_bytes, force_full_load=True)
 
     def make_room(self, size_bytes: int) -> None:
         if self.device.type != "cpu":
             self._memory.free_memory(size_bytes, self.device)
 
-    def report(self, stage: str, done: int, total: int, preview: Preview | None = None) -> None:
+    def report(self, task: str, done: int, total: int, preview: Preview | None = None) -> None:
         self.check()
         self._bar.update_absolute(done, total, ("JPEG", preview(), 512) if preview else None)
 

@@ -11,11 +11,11 @@ import torch
 from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
+from ...kinemask.base.types import Signal
 from ...kinemask.controlnet import Checkpoint, goal_force
 from ...kinemask.errors import KineMaskError
 from ...kinemask.runtime import Runtime
-from ...kinemask.velocity import Field
-from . import latents, place
+from . import graph_node, latents
 from .network import Network, load_network
 
 NODE = "KineMaskApplyControlNet"
@@ -70,7 +70,7 @@ def check_fit(checkpoint: Checkpoint, model: Any) -> None:
         raise KineMaskError("This model already has a KineMask ControlNet. Remove one of the two.")
 
 
-def encoded(checkpoint: Checkpoint, model: Any, vae: Any, video: Field) -> Tensor:
+def encoded(checkpoint: Checkpoint, model: Any, vae: Any, video: Signal) -> Tensor:
     """What a network reads of a (3, T, H, W) control video. It is the same at every step."""
     pixels = torch.from_numpy(video)
     if checkpoint.layout.family != goal_force.FAMILY:
@@ -116,7 +116,7 @@ def _sample(
 ) -> Any:
     """Runs before any weights go to the device, and keeps the network's off it if this run has no use for them."""
     sample = partial(executor, noise, latent, sampler, sigmas, *rest, **options)
-    if control.lowest_level and (sigmas[0] < control.lowest_level or place().changes_model()):
+    if control.lowest_level and (sigmas[0] < control.lowest_level or graph_node().changes_model()):
         with _idle(control, executor.class_obj, runtime):
             return sample()
     _check_shape(control, noise)
@@ -130,7 +130,7 @@ def _sample(
 @contextmanager
 def _idle(control: Control, guider: Any, runtime: Runtime) -> Iterator[None]:
     scope = f"{control.name} steers only the high-noise expert, above noise level {control.lowest_level}."
-    if place().lacks_earlier(NODE):
+    if graph_node().lacks_earlier(NODE):
         raise KineMaskError(f"{scope} Put it on the high-noise expert, which samples first.")
     runtime.note(f"{scope} Later samplers do not need it, and run without it.")
     guider.model_options["transformer_options"][NODE] = _Run(idle=True)

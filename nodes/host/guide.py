@@ -8,9 +8,9 @@ import torch
 from comfy import utils
 from comfy.patcher_extension import WrappersMP
 
-from ...kinemask.arrows import Size
+from ...kinemask.base.types import Size
 from ...kinemask.errors import KineMaskError
-from ...kinemask.guided import Choice, Hold, grouped_masks
+from ...kinemask.guidance.time_to_move import Hold, LevelOverrides, grouped_masks
 from ..graph import GUIDE
 from ..wires import Drafted
 from . import latents
@@ -26,7 +26,7 @@ NOT_VIDEO_GENERATORS = {
 _encoded: "WeakKeyDictionary[Drafted, WeakKeyDictionary[Any, dict[Size, Hold]]]" = WeakKeyDictionary()
 
 
-def guided(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted, choice: Choice) -> Any:
+def guided(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted, overrides: LevelOverrides) -> Any:
     _check_model(model)
     latents.check_vae(vae, model, latent)
     size = _checked_size(model, vae, latent, draft)
@@ -34,7 +34,7 @@ def guided(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted, choice:
     if size not in known:
         known[size] = _encode(vae, draft, size)
     patched = model.clone()
-    patched.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, GUIDE, partial(sample, known[size], choice))
+    patched.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, GUIDE, partial(sample, known[size], overrides))
     return patched
 
 

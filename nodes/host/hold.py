@@ -7,16 +7,16 @@ from comfy.patcher_extension import WrappersMP, add_wrapper
 from torch import Tensor
 
 from ...kinemask.errors import KineMaskError
-from ...kinemask.guided import FINISHED, Choice, Hold, guided_steps
+from ...kinemask.guidance.time_to_move import FINISHED, Hold, LevelOverrides, guided_steps
 from ..graph import GUIDE
-from . import latents, place
+from . import graph_node, latents
 
 EMPTY = 1e-3  # core's empty latents are zero only to within rounding, once they are in the model's scale
 
 
 def sample(
     encoded: Hold,
-    choice: Choice,
+    overrides: LevelOverrides,
     executor: Any,
     guider: Any,
     sigmas: Tensor,
@@ -40,7 +40,7 @@ def sample(
     continues = not noise.any()
     begins = not continues and bool(sigmas[0] > 0.999 * sampling.sigma_max or (latent * free).abs().max() < EMPTY)
     refines = not (begins or continues)
-    held = _held_steps(sampling, schedule, choice, begins, refines)
+    held = _held_steps(sampling, schedule, overrides, begins, refines)
     if not held.stop or (refines and _video_shape(guider, latent)[3:] != encoded.clean.shape[3:]):
         _check_guided_earlier(float(schedule[0]))
         return run(sigmas, latent)
@@ -63,9 +63,9 @@ def sample(
     return samples
 
 
-def _held_steps(sampling: Any, schedule: Tensor, choice: Choice, begins: bool, refines: bool) -> range:
-    sampler, (steps, next_level) = place(), latents.whole_schedule(sampling, schedule)
-    levels = choice.levels(sampler.whole_steps() or steps, latents.is_flow(sampling))
+def _held_steps(sampling: Any, schedule: Tensor, overrides: LevelOverrides, begins: bool, refines: bool) -> range:
+    sampler, (steps, next_level) = graph_node(), latents.whole_schedule(sampling, schedule)
+    levels = overrides.levels(sampler.whole_steps() or steps, latents.is_flow(sampling))
     held = guided_steps(schedule, levels._replace(start=1.0) if refines else levels, begins)
     last = float(schedule[-1])
     goes_on = held.start == len(schedule) - 1 or last > levels.ceiling or (last + next_level) / 2 > levels.release
@@ -79,7 +79,7 @@ def _held_steps(sampling: Any, schedule: Tensor, choice: Choice, begins: bool, r
 
 
 def _check_guided_earlier(level: float) -> None:
-    if place().lacks_earlier(GUIDE):
+    if graph_node().lacks_earlier(GUIDE):
         raise KineMaskError(
             f"This sampler starts at noise level {level:.2f}, too late for the guide, and no guided sampler comes "
             "before it. Put KineMask Guide on the first sampler's model, or lower release_level well below that."

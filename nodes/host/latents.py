@@ -10,9 +10,9 @@ import torch
 from comfy import model_sampling
 from torch import Tensor
 
-from ...kinemask.arrows import Size
+from ...kinemask.base.types import Size
 from ...kinemask.errors import KineMaskError
-from ...kinemask.guided import causal_groups
+from ...kinemask.guidance.time_to_move import causal_groups
 
 H3_GROUPS = 1, 4, 4, 4, 4  # frames in each latent frame of MiniMax H3's VAE, over and over
 

@@ -8,8 +8,8 @@ from comfy import model_management, model_patcher, ops
 from comfy.ldm.wan.model import WanModel, sinusoidal_embedding_1d
 from torch import Tensor, nn
 
-from ...kinemask.checkpoints import BUILDING
 from ...kinemask.controlnet import Checkpoint, Layout, goal_force
+from ...kinemask.runtime.state_dicts import BUILD_LOCK
 
 # From diffusers' names for Wan, which our files have, to those of Wan's original code, which core has.
 _RENAMES = (
@@ -68,7 +68,7 @@ def load_network(checkpoint: Checkpoint, dtype: torch.dtype, float8: bool) -> An
             key = re.sub(pattern, replacement, key)
         if not key.startswith("encoder."):
             tensors[key] = tensor.to(stored_as(key, tensor, dtype, float8), copy=True)
-    with BUILDING, torch.device("meta"):
+    with BUILD_LOCK, torch.device("meta"):
         network = Network(checkpoint.layout)
     network.load_state_dict(tensors, assign=True)
     devices = model_management.get_torch_device(), model_management.unet_offload_device()

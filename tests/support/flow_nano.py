@@ -10,7 +10,7 @@ from kinemask.backbones.flow import FlowSolver
 def flow_nano(shift=5.0, **scheduler):
     """A flow's latents are a diffusion model's of the same noise level, scaled. The solver is Wan's UniPC."""
     nano = open_backbone("nano", "float32")
-    levels, predict, last = nano.solver(1000, None, None).levels[:-1].flip(0), nano.inputs, {}
+    levels, predict, last = nano.schedule.solver(1000, None, None).levels[:-1].flip(0), nano.inputs, {}
 
     def solver(steps, conditioning, *_):
         stock = UniPCMultistepScheduler(
@@ -28,6 +28,6 @@ def flow_nano(shift=5.0, **scheduler):
         clean = ((1 - level) * noisy / norm - level * v.transpose(1, 2)) / norm
         return (noisy - clean) / level
 
-    nano.solver, nano.inputs, nano.output = solver, inputs, output
-    nano.flow = True
+    nano.schedule.solver, nano.inputs, nano.output = solver, inputs, output
+    nano.schedule.flow = True
     return nano

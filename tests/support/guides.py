@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kinemask.evaluation import metrics
-from kinemask.evaluation.segmenters import ByColour
-from kinemask.guided import Guide
+from kinemask.guidance.time_to_move import Guide
+from kinemask.research.evaluation import metrics
+from kinemask.research.evaluation.segmenters import ByColour
 from kinemask.sampling import generate, settings_for
 
 

@@ -70,7 +70,7 @@ def held(stages):
     for weights, work in stages:
         runtime.bring(weights, work_bytes=work * GB)
         own = sum(on_card.get(layer, 0) for layer in weights.module(runtime))
-        found.append([own / GB, sum(on_card.values()) / GB, weights.ticket.loaded_size() / GB])
+        found.append([own / GB, sum(on_card.values()) / GB, weights.handle.loaded_size() / GB])
     capacity = runtime.capacity()
     memory.unload_all_models()
     return {"stages": found, "capacity": capacity / GB, "left": sum(on_card.values())}

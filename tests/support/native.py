@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save_file
 
 from kinemask import examples
 from kinemask.arrows import dump_arrows
-from kinemask.evaluation import metrics
-from kinemask.evaluation.segmenters import ByColour
+from kinemask.research.evaluation import metrics
+from kinemask.research.evaluation.segmenters import ByColour
 
 from . import ROOT, host
 from .guides import cut_and_drag

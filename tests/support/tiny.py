@@ -168,6 +168,11 @@ def stock_pipeline(family, folder, dtype=torch.float32, **parts):
     return stock.from_pretrained(folder, dtype=dtype, **parts)
 
 
+def conditioning(backbone, picture, frames, generator, runtime):
+    text = backbone.text.embed([PROMPT], runtime)
+    return backbone.conditioning(backbone.codec.encode_picture(picture, generator, runtime), text, frames)
+
+
 def spiece_model(*more):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

@@ -1,8 +1,8 @@
 """Small datasets for tests."""
 
-from kinemask.config import World, load_config
-from kinemask.dataset.clips import Manifest, open_dataset
-from kinemask.dataset.writing import write_dataset
+from kinemask.research.config import World, load_config
+from kinemask.research.dataset.clips import Manifest, open_dataset
+from kinemask.research.dataset.writing import write_dataset
 
 from . import tiny
 

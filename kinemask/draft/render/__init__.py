@@ -1,0 +1,1 @@
+"""From a Motion to frames, masks, tracks and control videos."""

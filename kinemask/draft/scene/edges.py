@@ -1,0 +1,130 @@
+"""Finds where a surface ends in a drop or a wall.
+
+An object that fell through a floor would look far worse than one that slid on, so a doubtful edge is ignored.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import HalfspaceIntersection
+
+from ...base.types import Array
+from ...physics.camera import Camera
+from ...physics.simulator import prism
+from .geometry import convex_hull
+from .records import Edges, Surface
+from .silhouettes import Silhouette
+from .viewpoint import FROM_ABOVE
+
+UNSEEN_EDGE = 6.0  # metres: an edge that is out of the picture is put this far away
+TABLE_HEIGHT = 1.5  # metres, if the floor is out of sight
+WALL_FACING = 0.6  # an edge of a floor is a wall if its outward normal points up the picture by more than this
+WALL_MARGIN, DROP_MARGIN = 8, 1  # pixels that are kept between an edge and what stands on the surface
+WALL_THICKNESS = 0.3  # metres, so that a fast object cannot pass through in one step
+HORIZON_SLOPE = 0.02  # an edge whose rays fall by less than this is too near the horizon to be placed
+STRAIGHT = 3.0  # pixels: a corner that bends an outline by less is dropped
+BORDER_SLACK, SHORT_EDGE = 0.025, 0.2  # of the picture's longer side: how near the border masks fray, and over how long
+EDGE_SAMPLES = np.arange(6, 30, 3)  # pixels from an edge at which the colours of its two sides are compared
+EDGE_CONTRAST = 18  # levels of 255 by which they must differ
+
+# Of a free-standing surface's width: it has legs if it reaches this far below the object and is mostly open there,
+# and it is a solid block if it reaches the second share.
+LEG_LENGTH, BLOCK_HEIGHT = 0.2, 0.65
+LEG_COVER = 0.35  # legs fill less than this share of the space under a seat
+TOP_DEPTH = 0.4  # of its width: how far its top is guessed to reach in front of the object, and behind it
+WIDEST_LEG = 0.12  # of its width: narrower parts are legs or slats, and not its top
+
+
+def find_edges(surface: Surface | None, footprints: Sequence[Array], camera: Camera, colours: Array) -> Edges:
+    """`footprints` are the (K, 2) outlines in pixels of what stands on the surface, the pushed object's first."""
+    foot = footprints[0].mean(axis=0)
+    if surface is None or not surface.sure or (drop := _drop(surface, foot, camera)) is None:
+        return Edges()
+    top, inside = _top(surface, foot, camera), camera.on_floor(foot)[:2]
+    corners, lines, planes, walls = _simplified(top.hull), [], [], []
+    for ends in np.stack([corners, np.roll(corners, -1, axis=0)], axis=1):
+        normal = _outward(ends, corners.mean(axis=0))
+        is_wall = normal[1] < -WALL_FACING and not surface.stands_free and camera.pitch < FROM_ABOVE
+        # The edge is moved outwards until it clears every footprint, or for a drop their middles, which may overhang.
+        held = np.vstack([each if is_wall else (each + each.mean(axis=0)) / 2 for each in footprints])
+        line = ends + normal * max(0, ((held - ends[0]) @ normal).max() + (WALL_MARGIN if is_wall else DROP_MARGIN))
+        if _on_border(ends, top.mask.shape) or np.any(camera.rays(line)[:, 2] > -HORIZON_SLOPE):
+            continue
+        if not (surface.given or surface.stands_free or _is_visible(ends, normal, colours)):
+            continue
+        lines.append((line, is_wall))
+        on_floor = camera.on_floor(line)[:, :2]
+        outward = _outward(on_floor, inside)
+        if is_wall:
+            walls.append(prism(np.vstack([on_floor, on_floor + WALL_THICKNESS * outward]), 0, 1))
+        else:
+            planes.append([*outward, -outward @ on_floor[0]])
+    if not planes:
+        return Edges(walls=tuple(walls), lines=lines)
+    planes += [[x, y, -UNSEEN_EDGE - inside @ (x, y)] for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1))]
+    return Edges(convex_hull(HalfspaceIntersection(np.array(planes), inside).intersections), drop, tuple(walls), lines)
+
+
+def _drop(surface: Surface, foot: Array, camera: Camera) -> float | None:
+    """How far down the floor is, or None if the surface only lies on it, as a mat or a shadow does."""
+    silhouette = surface.silhouette
+    if surface.given or not surface.stands_free:
+        return TABLE_HEIGHT
+    below = silhouette.mask[int(foot[1]) : silhouette.box[3], silhouette.box[0] : silhouette.box[2]]
+    has_legs = len(below) > LEG_LENGTH * silhouette.width and below[len(below) // 2 :].mean() < LEG_COVER
+    if camera.pitch >= FROM_ABOVE or not (has_legs or len(below) > BLOCK_HEIGHT * silhouette.width):
+        return TABLE_HEIGHT if silhouette.truncated[3] else None
+    sin, cos = math.sin(math.radians(camera.pitch)), math.cos(math.radians(camera.pitch))
+    return (
+        max(len(below) - TOP_DEPTH * silhouette.width * sin, 0.5 * len(below))
+        / cos
+        / float(camera.scale(camera.on_floor(foot)))
+    )
+
+
+def _top(surface: Surface, foot: Array, camera: Camera) -> Silhouette:
+    """The surface without legs, slats or a chair's back."""
+    silhouette, mask = surface.silhouette, surface.silhouette.mask
+    if surface.given:
+        return silhouette
+    bar = 1, max(1, int(WIDEST_LEG * silhouette.width))
+    top = ndimage.maximum_filter(ndimage.minimum_filter(mask, bar), bar)
+    if surface.stands_free and _drop(surface, foot, camera) != TABLE_HEIGHT:
+        reach = TOP_DEPTH * silhouette.width * math.sin(math.radians(camera.pitch))
+        top &= np.abs(np.arange(len(mask)) - foot[1])[:, None] < reach
+    return Silhouette(top) if top.any() else silhouette
+
+
+def _simplified(corners: Array) -> Array:
+    """Drops the corners that hardly bend a convex outline."""
+    while len(corners) > 4:
+        before = np.roll(corners, 1, axis=0)
+        chords, arms = np.roll(corners, -1, axis=0) - before, corners - before
+        bends = np.abs(chords[:, 0] * arms[:, 1] - chords[:, 1] * arms[:, 0]) / np.linalg.norm(chords, axis=1)
+        if bends.min() > STRAIGHT:
+            break
+        corners = np.delete(corners, bends.argmin(), axis=0)
+    return corners
+
+
+def _on_border(ends: Array, shape: tuple[int, ...]) -> bool:
+    """Whether it runs along the picture's border, or cuts a corner of it, where SAM2's masks fray."""
+    margins = np.hstack([ends, shape[::-1] - ends])
+    slack = BORDER_SLACK * max(shape)
+    short = np.linalg.norm(ends[1] - ends[0]) < SHORT_EDGE * max(shape)
+    return bool((margins.max(axis=0) < slack).any() or (short and (margins.min(axis=1) < slack).all()))
+
+
+def _is_visible(ends: Array, normal: Array, colours: Array) -> bool:
+    """Whether the picture differs on the two sides of an edge. It does not at a crack, or between two planks."""
+    along = np.linspace(ends[0], ends[1], 16)[:, None]
+    sides = [(along + side * EDGE_SAMPLES[:, None] * normal).reshape(-1, 2).astype(int) for side in (-1, 1)]
+    inner, outer = (colours[tuple(side.clip(0, np.subtract(colours.shape[1::-1], 1)).T[::-1])] for side in sides)
+    return bool(np.abs(np.median(inner, axis=0) - np.median(outer, axis=0)).max() > EDGE_CONTRAST)
+
+
+def _outward(ends: Array, inside: Array) -> Array:
+    normal = (ends[1] - ends[0])[::-1] * (1, -1) / np.linalg.norm(ends[1] - ends[0])
+    return np.asarray(normal if normal @ (ends[0] - inside) > 0 else -normal)

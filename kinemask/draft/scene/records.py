@@ -1,0 +1,78 @@
+"""The Scene: all that a draft knows about a picture. Simulation and rendering read nothing else.
+
+Masks and other pixels are at the size of the Scene's own picture. The world is in metres, as in `physics`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from ...base.types import Array
+from ...physics.camera import Camera
+from ...physics.simulator import Body
+from .geometry import convex_hull
+from .silhouettes import Silhouette
+
+Form = Literal["standing", "lying", "ball"]
+
+
+@dataclass(frozen=True, eq=False)
+class SceneObject:
+    """An object that can move: what the picture shows of it, and its body at rest."""
+
+    silhouette: Silhouette
+    form: Form
+    body: Body
+
+    @property
+    def centre(self) -> Array:
+        return np.array([*self.body.position, self.body.half_size[2]])
+
+    @property
+    def points(self) -> Array:
+        """Its body's corners, relative to its centre."""
+        return np.vstack(self.body.pieces)
+
+    def footprint(self, camera: Camera) -> Array:
+        """The outline of its base, in pixels."""
+        lowest = self.points[self.points[:, 2] < 1e-6 - self.body.half_size[2]]
+        return convex_hull(camera.project(self.centre + lowest))
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """What the objects stand on, as the picture shows it."""
+
+    silhouette: Silhouette  # with its legs and back, if it is a chair
+    sure: bool  # its outline is reliable enough to take edges from
+    given: bool = False  # the user painted it, and so it marks the top alone
+
+    @property
+    def stands_free(self) -> bool:
+        """Whether both of its sides are in the picture, as a stool's are and a floor's are not."""
+        return not (self.silhouette.truncated[0] or self.silhouette.truncated[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """Where the surface ends. With none, it is an endless floor."""
+
+    table: Array | None = None  # (K, 2): the corners of its top in the world, if objects can fall off it
+    drop: float = 0.0  # metres from there to the floor
+    walls: tuple[Array, ...] = ()  # each as (K, 3) corners
+    lines: list[tuple[Array, bool]] = field(default_factory=list)  # each edge's two pixels, and whether it is a wall
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    picture: Image.Image
+    camera: Camera
+    objects: list[SceneObject]  # the pushed ones first, in the order of their arrows
+    furniture: list[Silhouette]  # objects that never move
+    surface: Surface | None
+    edges: Edges
+    obstacles: tuple[Array, ...]  # the walls and furniture that objects collide with, each as (K, 3) corners
+    friction: float
+    bounce: float

@@ -1,0 +1,41 @@
+"""A user's settings for a draft. They are checked without importing the simulator or SAM2."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..base import limits
+from ..base.types import Mask, Size
+from ..errors import KineMaskError
+from ..push import check_mask_size, check_not_inverted
+from .impulses import USUAL_FRICTION
+
+RANGES = {"friction": (0.05, 2.0), "bounce": (0.0, 0.95), "camera_angle": (10.0, 90.0), "mass": (0.01, 100.0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    friction: float = USUAL_FRICTION
+    bounce: float = 0.35  # the share of their closing speed at which two objects part
+    masses: Sequence[float] = ()  # factors on what each object's size gives, in the preview's order
+    camera_angle: float | None = None  # degrees below the horizon, in place of the guess
+    objects: Mask | None = None  # (K, H, W): the objects that no arrow pushes. Given these, none is searched for.
+    surface: Mask | None = None  # (H, W): the top of what they stand on
+
+    def __post_init__(self) -> None:
+        given = [("friction", self.friction), ("bounce", self.bounce), ("camera_angle", self.camera_angle)]
+        for name, value in [*given, *(("mass", mass) for mass in self.masses)]:
+            low, high = RANGES[name]
+            if value is not None and not low <= value <= high:
+                raise KineMaskError(f"The {name.replace('_', ' ')} runs from {low:g} to {high:g}, not {value:g}.")
+
+    def check(self, size: Size) -> None:
+        """Refuses masks that do not suit a picture of this size."""
+        if self.objects is not None:
+            check_mask_size(self.objects, size, "objects' mask")
+            if len(self.objects) > limits.OBJECTS:
+                raise KineMaskError(f"There are {len(self.objects)} objects, and the limit is {limits.OBJECTS}.")
+            check_not_inverted(self.objects)
+        if self.surface is not None:
+            check_mask_size(self.surface[None], size, "surface's mask")
+            if not self.surface.any():
+                raise KineMaskError("The surface's mask is empty. Paint the top of what the objects stand on.")

@@ -1,0 +1,1 @@
+"""Event prompts, predicted by a vision model."""

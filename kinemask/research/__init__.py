@@ -1,0 +1,1 @@
+"""The paper's experiments: configs, datasets, training and evaluation. They need the train extra."""

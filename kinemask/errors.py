@@ -1,4 +1,4 @@
-"""The error that a user can mend."""
+"""The one error that users see, and the checks for missing packages."""
 
 import importlib.util
 import sys
@@ -37,7 +37,7 @@ def require_python() -> None:
 
 
 def how_to_install(package: str) -> str:
-    """Without the last option, pip may replace a torch for the GPU with one for the CPU."""
+    """Without --no-binary torch, pip may replace a torch for the GPU with one for the CPU."""
     return f"With the Python that runs KineMask, run: python -m pip install --upgrade {package} --no-binary torch"
 
 

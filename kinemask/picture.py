@@ -17,7 +17,7 @@ from .base.types import Box, Mask, PixelBox, Point, Size
 from .errors import KineMaskError, first_line, require_python
 
 SAM2_SIDE = 1024  # SAM2 sees every picture stretched to this square
-PANORAMA = 2.5  # the longer side over the shorter, past that of a cinema screen
+PANORAMA = 2.5  # the ratio of sides above which a picture is a panorama. A cinema screen's is 2.4.
 
 
 def read_picture(path: Path | str) -> Image.Image:
@@ -77,7 +77,7 @@ def displayed(picture: Image.Image) -> Image.Image:
 def _eight_bit_grey(picture: Image.Image) -> Image.Image:
     """Pillow would clip 16-bit grey to white, and floating-point grey to black."""
     values = np.asarray(picture)
-    # Only a 16-bit file says what its white is.
+    # White is 65535 in a 16-bit file. In other modes it is guessed from the largest value.
     white = (
         65535 if picture.mode.startswith("I;16") else next((top for top in (1, 255) if values.max() < 1.5 * top), 65535)
     )
@@ -189,7 +189,7 @@ class Fit:
 
     def mask(self, mask: Mask) -> Mask:
         coverage = np.asarray(self.image(Image.fromarray(mask).convert("L"), Image.Resampling.BILINEAR))
-        # Half of the strongest pixel, so that an object thinner than a target pixel survives.
+        # The threshold is half of the highest coverage, so that an object thinner than a target pixel survives.
         return np.asarray(coverage > coverage.max() // 2)
 
 

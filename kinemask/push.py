@@ -15,7 +15,11 @@ from .errors import KineMaskError
 from .picture import Fit, border_share, bounds, displayed
 
 INVERT = "Invert it, so that the object is white. In ComfyUI, InvertMask does that."
-STRAY = 0.06  # of the picture's mean side: how far beside its object a tail may be drawn
+TAIL_MISS = 0.06  # of the picture's mean side: how far beside its object a tail may be drawn
+# A mask is taken to be inverted if it covers this share of the picture's border: one that holds its arrow's tail, one
+# that does not, and one of the other objects. A close-up may cover much of the border, so the first is the highest.
+INVERTED, INVERTED_OFF_TAIL, INVERTED_OBJECT = 0.9, 0.5, 0.6
+SAME_OBJECT = 0.8  # the IoU above which two masks are of one object
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +40,8 @@ class Push:
         points = np.array([arrow.tail for arrow in arrows]) * picture.size
         _check_tails(masks, points)
         for number, (arrow, mask) in enumerate(zip(arrows, masks, strict=True), 1):
-            if (
-                border_share(mask) > 0.9 and not mask.all() and not arrow.include
-            ):  # an added point says that it is meant
+            # A user who added a point to such a mask has seen it, and wants it.
+            if border_share(mask) > INVERTED and not mask.all() and not arrow.include:
                 raise KineMaskError(f"Mask {number} looks inverted: it marks the background. {INVERT}")
         return cls(displayed(picture), masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
 
@@ -63,7 +66,7 @@ def check_mask_size(masks: Mask, size: Size, name: str = "mask") -> None:
 
 def check_not_inverted(objects: Mask) -> None:
     for number, mask in enumerate(objects, 1):
-        if border_share(mask) > 0.6:
+        if border_share(mask) > INVERTED_OBJECT:
             raise KineMaskError(f"Mask {number} of the objects looks inverted: it marks the background. {INVERT}")
 
 
@@ -85,7 +88,7 @@ def _check_distinct(masks: Mask) -> None:
     """An object has one velocity: a second arrow on it would hide the first, or split the object in two."""
     stride = 1 + max(masks.shape[1:]) // 1024
     for (first, a), (second, b) in itertools.combinations(enumerate(masks[:, ::stride, ::stride], 1), 2):
-        if np.count_nonzero(a & b) > 0.8 * np.count_nonzero(a | b):
+        if np.count_nonzero(a & b) > SAME_OBJECT * np.count_nonzero(a | b):
             raise KineMaskError(f"Arrows {first} and {second} push the same object. Delete one, or mend its mask.")
 
 
@@ -95,9 +98,9 @@ def _check_tails(masks: Mask, points: NDArray[np.float64]) -> None:
     holds = masks[:, rows, columns]  # by mask, then by arrow
     for index in np.flatnonzero(~holds.diagonal()):
         problem, box = f"Mask {index + 1} does not hold its arrow's tail", bounds(masks[index])
-        if border_share(masks[index]) > 0.5:
+        if border_share(masks[index]) > INVERTED_OFF_TAIL:
             raise KineMaskError(f"{problem}, and looks inverted: it marks the background. {INVERT}")
         if others := [other for other in np.flatnonzero(holds[index]) if not holds[other, other]]:
             raise KineMaskError(f"{problem}, but arrow {others[0] + 1}'s. Give the masks in the arrows' order.")
-        if math.dist(points[index], points[index].clip(box[:2], box[2:])) > STRAY * math.sqrt(masks[0].size):
+        if math.dist(points[index], points[index].clip(box[:2], box[2:])) > TAIL_MISS * math.sqrt(masks[0].size):
             raise KineMaskError(f"{problem}. Start the arrow on the masked object, or mask the one that it starts on.")

@@ -14,7 +14,7 @@ PICTURE_INPUTS = ("start_image", "first_frame")  # of core's image-to-video node
 
 @dataclass(frozen=True)
 class GraphNode:
-    """A node in a graph of the API's form. An empty one knows nothing, and finds no fault."""
+    """A node in a graph of the API's form. With an empty graph, every check passes."""
 
     nodes: dict[str, Any]
     node: str

@@ -65,7 +65,7 @@ CONTROLNETS = ModelMenu(
     "checkpoint is public: make one with `kinemask train`, or open draft or wan_14b, which need none.",
 )
 
-# Weak, so that it keeps nothing alive. It lets the editor and a run share one model and its embedded pictures.
+# Lets the editor and a run share one SAM2 and its embeddings. The references are weak, so unloading frees it.
 _segmenters: "WeakValueDictionary[tuple[str, str], Segmenter]" = WeakValueDictionary()
 _lock = threading.Lock()
 

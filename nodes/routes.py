@@ -39,7 +39,7 @@ class _Worker:
 
 
 def add_routes(app: web.Application, routes: web.RouteTableDef, previews: Previews) -> None:
-    pictures, masks = _Worker(), _Worker()  # apart, so that a picture never waits for SAM2
+    pictures, masks = _Worker(), _Worker()  # two workers, so that a picture never waits for SAM2
 
     @routes.get("/kinemask/picture")
     async def picture(request: web.Request) -> web.Response:
@@ -60,7 +60,7 @@ def add_routes(app: web.Application, routes: web.RouteTableDef, previews: Previe
 
     async def after_unloading(request: web.Request, _response: web.StreamResponse) -> None:
         if request.method == "POST" and request.path in ("/free", "/api/free"):
-            for worker in (pictures, masks):  # behind any request in flight, which would fill the cache again
+            for worker in (pictures, masks):  # queued after any running request, which would refill the cache
                 worker.pool.submit(forget)
 
     app.on_response_prepare.append(after_unloading)

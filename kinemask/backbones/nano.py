@@ -21,6 +21,7 @@ from .text import TextEncoder
 
 BLOCK = 4, 8, 8  # frames, rows and columns that become one latent, as in CogVideoX's VAE
 CHANNELS = 16
+CAVEAT = "Nano models its own toy world, three discs seen from above. It is not for photographs."
 CODEC_FILE = "vae/diffusion_pytorch_model.safetensors"
 TRANSFORMER = {
     "num_attention_heads": 4,
@@ -86,8 +87,7 @@ class Nano(CogVideoX):
     anatomy = replace(CogVideoX.anatomy, family="nano", vae_class=BlockCodec.__name__)
 
     def _spec(self) -> Spec:
-        caveat = "Nano models its own toy world, three discs seen from above. It is not for photographs."
-        return replace(super()._spec(), guidance=1.0, prompt_tokens=0, fixed=True, caveat=caveat)
+        return replace(super()._spec(), guidance=1.0, prompt_tokens=0, fixed=True, caveat=CAVEAT)
 
     def _encoders(self) -> tuple[Codec, TextEncoder]:
         return _Codec(self.source, self.dtype), _NoText(self.source, self.dtype, self.config["text_embed_dim"])

@@ -14,7 +14,7 @@ _WITH_DECIMAL_COMMA = r"[-+]?\d{1,6}(,\d?[1-9]|,0|\.\d{1,20})?"  # 30,60 may wel
 
 
 def parse_numbers(text: str, name: str, units: str = "%\u00b0") -> list[float]:
-    """Between commas, semicolons, spaces or lines. A comma that could also be a decimal one is refused."""
+    """Numbers between commas, semicolons, spaces or lines. A comma that could also be a decimal one is refused."""
     plain = re.sub(rf"(?<=\d) ?[{units}]", " ", text.translate(_PLAIN)) if units else text.translate(_PLAIN)
     fields = [field.strip() for field in plain.strip().removesuffix(";").split(";")]
     if len(fields) > 1 and all(re.fullmatch(_WITH_DECIMAL_COMMA, field) for field in fields):
@@ -31,7 +31,7 @@ def parse_numbers(text: str, name: str, units: str = "%\u00b0") -> list[float]:
 
 
 def parse_masses(text: str) -> list[float]:
-    """They are factors, so 50% must not pass as 50."""
+    """Masses are factors, so a percent sign is refused: 50% must not be read as 50."""
     return parse_numbers(text, "masses", units="x\u00d7")
 
 

@@ -20,7 +20,7 @@ from .files import replacing
 from .types import Size
 
 MEGAPIXEL = 1024 * 1024  # as ComfyUI counts it
-# Without the last, x264 gives other bytes for the same frames from one run to the next.
+# Without cpu-independent, x264 gives other bytes for the same frames from one run to the next.
 X264 = {"crf": "17", "preset": "veryfast", "x264-params": "cpu-independent=1"}
 
 
@@ -56,7 +56,7 @@ class Video:
             codec = stream.codec_context
             codec.thread_count = threads
             codec.height, codec.width = self.frames.shape[1:3]
-            # Players guess at an untagged video, and some decoders ignore the tag and take BT.601. This suits both.
+            # BT.601, tagged as such: players guess at an untagged video, and some ignore the tag and assume BT.601.
             codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", Colorspace.ITU601, ColorRange.MPEG
             codec.color_primaries, codec.color_trc = 1, 13  # sRGB's, as H.273 numbers them
             reformatter = VideoReformatter()
@@ -101,7 +101,7 @@ def check_whole(name: str, *values: object) -> None:
 
 
 def check_shape(size: Size, frames: int) -> None:
-    """What any video of ours must satisfy, whoever makes it."""
+    """Refuses a size or frame count that no draft or model may make."""
     width, height = size
     check_whole("A video's side", *size)
     check_whole("The frame count", frames)

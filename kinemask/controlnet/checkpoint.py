@@ -87,7 +87,7 @@ class Checkpoint:
         return encoder.requires_grad_(False)
 
     def weights(self, dtype: torch.dtype, float8: bool = False) -> Weights[ControlNet]:
-        """Read afresh for another precision: casting the last one would keep its rounding."""
+        """Each precision is read from the file, since casting loaded weights would keep their rounding."""
         if (dtype, float8) not in self._loaded:
             layout, tensors, name = self.layout, self.tensors, self.name
             self._loaded = {(dtype, float8): Weights(lambda _: _build(layout, tensors, name, dtype, float8))}
@@ -137,7 +137,7 @@ def open_controlnet(path: Path | str, signal: str | None = None) -> Checkpoint:
 
 
 def _check_contents(checkpoint: Checkpoint) -> None:
-    """On the meta device, so that a file cannot ask for memory that it does not hold."""
+    """Builds the network on the meta device, so that a small file cannot claim a huge amount of memory."""
     layout = checkpoint.layout
     if not 0 < layout.trunk["num_layers"] <= limits.CONTROLNET_LAYERS:
         raise ValueError(f"its layer count is not from 1 to {limits.CONTROLNET_LAYERS}")
@@ -222,7 +222,8 @@ def _build(layout: Layout, tensors: Tensors, name: str, dtype: torch.dtype, floa
     # Unlike the meta device, this still computes the sin-cos table, which no file holds.
     with BUILD_LOCK, init_empty_weights():
         network = ControlNet(layout)
-    load_strictly(network, {key: each.detach() for key, each in tensors.items()}, name)  # `cast` must not reach ours
+    # Detached, because `cast` changes tensors in place and the checkpoint's must stay as they are.
+    load_strictly(network, {key: each.detach() for key, each in tensors.items()}, name)
     for part in network.children():
         cast(part, dtype)
     Kernels(float8=float8).prepare(network.blocks)

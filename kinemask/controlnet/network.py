@@ -14,7 +14,7 @@ from ..errors import required
 from ..runtime import Runtime
 
 LAYERS = 8  # the paper's
-UNSHUFFLE = 8
+UNSHUFFLE = 8  # pixels: the side of the blocks that the control encoder folds into channels
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class _Exit(nn.Module):
 def _remove(trunk: nn.Module, name: str) -> None:
     part = getattr(trunk, name)
     delattr(trunk, name)
-    if isinstance(part, nn.Parameter):  # the stock forward reads it on its way to the exit
+    if isinstance(part, nn.Parameter):  # the stock forward reads it before it reaches an _Exit
         trunk.register_buffer(name, torch.zeros(part.shape), persistent=False)
     else:
         trunk.add_module(name, _Exit())

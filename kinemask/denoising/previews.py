@@ -25,7 +25,7 @@ class LatentPreview:
         return fitted
 
     def __call__(self, clean: Tensor) -> Image.Image:
-        """The last frame."""
+        """A picture of the last frame of these latents."""
         height, width = clean.shape[3:]
         rgb = (_rows(clean[0, :, -1]) @ self._to_rgb).view(height, width, 3).nan_to_num()
         small = Image.fromarray(((rgb + 1) * 127.5).clamp(0, 255).byte().numpy())

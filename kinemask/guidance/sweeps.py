@@ -13,7 +13,7 @@ from ..errors import KineMaskError
 
 
 def parse_sweep(text: str, name: str) -> list[float]:
-    """Speeds or turns. Nobody sweeps over 22 and then 5, or over one number twice, so such commas may be decimal."""
+    """A list of speeds or turns. 22,5 or a repeated number suggests decimal commas, and is refused."""
     numbers = parse_numbers(text, name)
     if re.fullmatch(r"\W*\d+,[1-9]\W*", text) or (re.search(r"\d,\d", text) and len(set(numbers)) < len(numbers)):
         raise ambiguous(text, name)
@@ -31,7 +31,7 @@ def sweep(
 ) -> list[tuple[Arrow, ...]]:
     """Each speed, in percent of full scale, with each clockwise turn in degrees.
 
-    The fastest arrow takes the speed and the others keep their proportion. Tails stay, so masks do too.
+    The fastest arrow takes the speed and the others keep their proportion. Tails do not move, so the masks are reused.
     """
     check_count(arrows)
     if (count := max(1, len(speeds)) * max(1, len(turns))) > limits.SWEEP_VIDEOS:

@@ -21,7 +21,7 @@ from ..errors import KineMaskError
 class Levels(NamedTuple):
     start: float  # the paper's t_weak
     release: float  # the paper's t_strong
-    ceiling: float = 1.0  # a step that starts above this level is held, however far below the release it ends
+    ceiling: float = 1.0  # a step that starts above this level is held, even if it ends far below the release
 
 
 FLOW_LEVELS = Levels(0.9792, 0.9486)  # the authors' steps 3 and 7 of 50 on Wan 14B, at shift 3

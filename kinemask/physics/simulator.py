@@ -12,13 +12,14 @@ from ..base.types import Array
 from ..errors import required
 
 GRAVITY = 9.81
-FLOOR_FRICTION = 0.25  # on the floor
+FLOOR_FRICTION = 0.25  # the datasets' coefficient on the floor
 BODY_FRICTION = 0.6  # between boxes and cylinders
 HULL_FRICTION = 0.15  # between hulls, and on walls
-ROLLING_RESISTANCE = 0.5  # how hard a rolling ball is slowed, beside a body that slides
-TURNING_DRAG = 1.5  # a second: the rate at which a hinged body's turning dies away, or it would cartwheel
-TIMESTEP = 0.0005
-RESTING_SPEED = 1e-4  # metres or radians a second
+ROLLING_RESISTANCE = 0.5  # a rolling ball's deceleration, as a share of a sliding body's
+TURNING_DRAG = 1.5  # per second: damps a hinged body's rotation, which would otherwise cartwheel
+TIMESTEP = 0.0005  # seconds
+RESTING_SPEED = 1e-4  # metres or radians a second: below this, stepping stops
+FALLEN_FRICTION = 3  # times the table's, on the floor below it, so that what has fallen stays in sight
 
 Shape = Literal["box", "cylinder"]
 Vector = tuple[float, float, float]
@@ -34,7 +35,7 @@ class Body:
     velocity: Vector = (0.0, 0.0, 0.0)
     yaw: float = 0.0
     upright: bool = True  # if not, it can spin, topple and roll
-    hinges: tuple[Vector, ...] = ()  # axes that an upright body may turn about all the same
+    hinges: tuple[Vector, ...] = ()  # the only axes that an upright body may turn about
     pieces: tuple[Array, ...] = ()  # a hull's convex parts, each as (K, 3) points around the centre of mass
     mass: float | None = None  # by default, that of as much water
 
@@ -120,7 +121,9 @@ class _ContactLog:
             a, b = self._owners[first], self._owners[second]
             if a and b:  # body 0 is the ground
                 pair = min(a, b) - 1, max(a, b) - 1
-                if pair not in self._latest or time - self._latest[pair][3] > 1:  # a rattle is one touch
+                if (
+                    pair not in self._latest or time - self._latest[pair][3] > 1
+                ):  # contacts within a frame of each other are one touch
                     self._latest[pair] = [*pair, time, time]
                     self.touches.append(self._latest[pair])
                 self._latest[pair][3] = time + self._step
@@ -132,13 +135,13 @@ def _world(mujoco: Any, bodies: Sequence[Body], ground: Ground, timestep: float)
     world.option.gravity = (0, 0, -GRAVITY)
     world.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC  # the default pyramid bends a slide towards its axes
     world.option.enableflags = mujoco.mjtEnableBit.mjENBL_ENERGY
-    # The floor's priority makes its friction and its dead bounce rule wherever a body touches it.
+    # MuJoCo takes a contact's parameters from the geom of higher priority, so nothing bounces on this floor.
     floor = {"friction": (ground.friction, 0, 0), "solref": (8 * timestep, 1), "priority": 1}
     if ground.table is not None:
         _add_hull(mujoco, world, world.worldbody, prism(ground.table, -ground.drop, 0), floor)
-        floor["friction"] = 3 * ground.friction, 0, 0  # so that what has fallen stays in sight
+        floor["friction"] = FALLEN_FRICTION * ground.friction, 0, 0
     world.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), pos=(0, 0, -ground.drop), **floor)
-    springy = {"solref": (7.5 * timestep / ground.damping, ground.damping)}  # as stiff at any damping
+    springy = {"solref": (7.5 * timestep / ground.damping, ground.damping)}  # the stiffness is then constant
     for wall in ground.walls:
         _add_hull(mujoco, world, world.worldbody, wall, springy | {"friction": (HULL_FRICTION, 0, 0), "priority": 3})
     for body in bodies:
@@ -176,7 +179,7 @@ def _add_shape(mujoco: Any, world: Any, frame: Any, body: Body, ground: Ground, 
     if body.shape == "hull":
         for piece in body.pieces:
             _add_hull(mujoco, world, frame, piece, springy | {"friction": (HULL_FRICTION, 0, 0)})
-    elif body.shape == "ball":  # its own contact rules, so that it bounces on the floor too
+    elif body.shape == "ball":  # it outranks the floor, so that it does bounce there
         friction = ground.friction, 0.02 * z, 7 / 5 * ROLLING_RESISTANCE * ground.friction * z
         frame.add_geom(type=kinds.mjGEOM_SPHERE, size=(z, 0, 0), friction=friction, condim=6, priority=2, **springy)
     else:

@@ -12,7 +12,7 @@ from ..base.video import check_shape
 from ..errors import KineMaskError
 from ..physics.simulator import TIMESTEP, Shape
 
-BUNDLED = Path(__file__).with_name("configs")
+BUNDLED = Path(__file__).parents[1] / "configs"
 T = TypeVar("T", int, float)
 
 

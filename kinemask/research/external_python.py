@@ -1,4 +1,4 @@
-"""Runs a tool whose dependencies cannot share an environment with ours."""
+"""Runs Blender or fvmd in another Python, since their dependencies conflict with ours."""
 
 import subprocess
 from pathlib import Path

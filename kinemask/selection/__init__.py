@@ -1,7 +1,7 @@
 """SAM2: from an arrow's tail to the whole object."""
 
-from .candidates import Candidate
+from .candidates import CRISPNESS_POWER, Candidate
 from .segmenter import Segmenter, object_mask
 from .views import View
 
-__all__ = ["Candidate", "Segmenter", "View", "object_mask"]
+__all__ = ["CRISPNESS_POWER", "Candidate", "Segmenter", "View", "object_mask"]

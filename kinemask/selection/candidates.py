@@ -13,6 +13,7 @@ from ..base.types import Box, Mask, Point, Size
 from ..picture import bounds
 
 SPECK = 0.02  # islands and holes under this share of an object's area are noise
+CRISPNESS_POWER = 8  # a mask that is a tenth less crisp must be over twice as large to win
 WHOLE: Box = 0, 0, 1, 1
 
 
@@ -32,7 +33,7 @@ class Candidate:
 
     @cached_property
     def stability(self) -> float:
-        """Near 1 when the outline hardly depends on the threshold."""
+        """SAM2's stability score, which is near 1 when the outline hardly depends on the threshold."""
         return int(np.sum(self.logits > 1)) / max(1, int(np.sum(self.logits > -1)))
 
     @cached_property
@@ -54,7 +55,7 @@ class Candidate:
 
     @property
     def is_cropped(self) -> bool:
-        """Whether it runs out of its window where the picture goes on."""
+        """Whether it reaches a side of its window that is not a side of the picture."""
         return bool(self.sides[np.not_equal(self.window, WHOLE)].any())
 
     @cached_property
@@ -71,7 +72,7 @@ class Candidate:
         SAM2's own confidence prefers a label or a lid. Size alone prefers a smear over several objects, which
         is soft, has gaps or falls into pieces, or else the backdrop, which runs out of the picture.
         """
-        return self.area * self.fullness * (self.stability * self.unity * (1 - self.border)) ** 8
+        return self.area * self.fullness * (self.stability * self.unity * (1 - self.border)) ** CRISPNESS_POWER
 
     @cached_property
     def field(self) -> Image.Image:
@@ -88,7 +89,7 @@ class Candidate:
         return mask if self.window == WHOLE else np.pad(mask, ((top, size[1] - bottom), (left, size[0] - right)))
 
     def _window_mask(self, size: Size) -> Mask:
-        """Resamples only around the object, which on a large photo is most of the time saved."""
+        """Resamples only the box around the object, since resampling all of a large photo is slow."""
         mask, inside = np.zeros(size[::-1], bool), np.asarray(self.field) > 0
         if inside.any():
             scale = np.tile(np.divide(size, self.field.size), 2)
@@ -111,7 +112,7 @@ def _specks(mask: Mask, least: float) -> Mask:
 
 
 def ranked(candidates: Iterable[Candidate], include: Sequence[Point], exclude: Sequence[Point]) -> list[Candidate]:
-    """Those that obey the most points first, then the most whole."""
+    """Sorted by how many of the points each agrees with, and then by wholeness."""
 
     def rank(candidate: Candidate) -> tuple[int, float]:
         # A lone tail may sit in a ring's hole or on glass, so only points added on purpose must be obeyed.

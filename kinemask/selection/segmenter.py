@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from transformers import Sam2Model
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+ENCODER_BYTES = 3 * 2**30  # an estimate for the largest image encoder, with its activations
 HUB_FILE = "model.safetensors"
 
 
@@ -69,7 +70,7 @@ class Segmenter:
 
 
 def object_mask(view: View, arrow: Arrow, size: Size, name: str = "The arrow") -> Mask:
-    """What the arrow pushes. A point that was added to the mask says that it is meant, even if it fills the picture."""
+    """The mask of what the arrow pushes. A backdrop is refused, unless the user confirmed it with an added point."""
     if not arrow.include and is_backdrop(view.chosen(arrow), view.offered(arrow), view.picture):
         raise KineMaskError(
             f"{name} starts on the backdrop, such as a table, floor or wall. Start it on an object. "
@@ -83,9 +84,9 @@ def object_mask(view: View, arrow: Arrow, size: Size, name: str = "The arrow") -
 
 @torch.inference_mode()
 def _embed(model: "Sam2Model", pixels: NDArray[np.uint8], runtime: Runtime) -> list[torch.Tensor]:
-    """Only the image encoder visits the device, and only for this call, so SAM2 never holds a video model's VRAM."""
+    """The image encoder is on the device only during this call, so SAM2 never keeps VRAM from a video model."""
     normalised = torch.from_numpy(((pixels / 255 - MEAN) / STD).astype(np.float32))
-    runtime.make_room(3 * 2**30)
+    runtime.make_room(ENCODER_BYTES)
     try:
         features = model.vision_encoder.to(runtime.device)(normalised.permute(2, 0, 1)[None].to(runtime.device))
         fine, middle, coarse = (level.cpu() for level in features.fpn_hidden_states)

@@ -40,7 +40,7 @@ class View(ABC):
 
 
 class Embedded(View):
-    """A picture in one piece."""
+    """A picture that SAM2 sees whole, stretched to its square."""
 
     def __init__(self, picture: Image.Image, model: "Sam2Model", embedding: list[torch.Tensor]) -> None:
         self.picture = picture
@@ -83,7 +83,7 @@ def _bytes(candidates: Sequence[Candidate]) -> int:
 
 
 class Panorama(View):
-    """Squeezed into SAM2's square, its objects would be slivers. So a question goes to a window around its points."""
+    """Each prompt goes to a window around its points, since SAM2's square would squeeze objects to slivers."""
 
     def __init__(self, picture: Image.Image, embed: Callable[[Image.Image], View]) -> None:
         self.picture, self._embed = picture, embed
@@ -96,13 +96,13 @@ class Panorama(View):
         inside, outside = ([within(window, point) for point in each] for each in (include, exclude))
         near = [replace(each, window=window) for each in self._view(window).candidates(inside, outside, rough)]
         fitting = [each for each in near if not each.is_cropped]
-        if len(fitting) < len(near):  # a table, or a train: only the whole picture shows where it ends
+        if len(fitting) < len(near):  # a mask runs out of the window, so only the whole picture shows where it ends
             far = sorted(self._view(WHOLE).candidates(include, exclude, rough), key=lambda each: each.area)
             fitting += far[len(fitting) :]
         return ranked(fitting, include, exclude)
 
     def _window(self, points: Sequence[Point]) -> Box:
-        """One of a fixed row, so that points near each other share an embedding."""
+        """The window for these points. Windows lie at fixed places, so that nearby points share an embedding."""
         axis, length = (
             int(np.argmax(self.picture.size)),
             WINDOW_LENGTH * min(self.picture.size) / max(self.picture.size),

@@ -124,14 +124,14 @@ class HostRuntime(Runtime):
         if self.device.type == "cpu":
             return None
         loaded = filter(None, self._memory.loaded_models())
-        # Under --highvram the host's own models have nowhere to go.
+        # Loaded models can be offloaded to make room, except under --highvram, which offloads them to the GPU.
         held = sum(model.loaded_size() for model in loaded if model.load_device == self.device != model.offload_device)
         free = self._free_bytes() if self.device.type == "mps" else self._memory.get_free_memory(self.device)
         return int(free + held - self._memory.extra_reserved_memory())
 
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         for model in models:
-            # The host refers to a patcher weakly, so it lives and dies with the loader's output.
+            # The host holds only a weak reference, so keeping the patcher here frees it with the loader's output.
             model.handle = model.handle or _patcher(model.module(self), self.device)
         self._memory.load_models_gpu([model.handle for model in models], work_bytes, force_full_load=True)
 
@@ -160,7 +160,7 @@ def _patcher(module: torch.nn.Module, device: torch.device) -> Any:
     from comfy import model_patcher
 
     class Whole(model_patcher.ModelPatcher):
-        """Plain torch layers cannot run while some are in RAM, which --novram asks for even of a full load."""
+        """Always loads fully. --novram asks for a partial load, and plain torch layers cannot run that way."""
 
         def partially_load(self, device_to: torch.device, _extra_memory: float = 0, **options: Any) -> Any:
             return super().partially_load(device_to, 1e32, **options)
@@ -170,5 +170,5 @@ def _patcher(module: torch.nn.Module, device: torch.device) -> Any:
 
     # The host sets `device` on a model, and that is read-only on diffusers' and transformers' classes.
     wrapped = torch.nn.ModuleDict({"model": module})
-    # They leave for RAM even under --highvram, and are counted here because the host takes float8 for 16 bits.
+    # Ours offload to RAM even under --highvram. We give the size, since the host counts float8 as 16 bits.
     return Whole(wrapped, device, torch.device("cpu"), size=bytes_of(module))

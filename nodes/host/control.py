@@ -1,4 +1,4 @@
-"""A ControlNet on core's Wan MODEL. Each of its blocks runs beside the backbone's, so one hidden state is alive."""
+"""A ControlNet on core's Wan MODEL. Its blocks alternate with the backbone's, so only one residual is in memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,10 +38,10 @@ class Control:
 
 @dataclass
 class _Run:
-    """What one run of a sampler tells its predictions, and they tell it."""
+    """State that one run of a sampler shares with its predictions."""
 
-    idle: bool = False
-    steered: bool = False
+    idle: bool = False  # the ControlNet is not used in this run
+    steered: bool = False  # a prediction has used it
 
 
 def check_fit(checkpoint: Checkpoint, model: Any) -> None:
@@ -75,7 +75,7 @@ def encoded(checkpoint: Checkpoint, model: Any, vae: Any, video: Signal) -> Tens
     pixels = torch.from_numpy(video)
     if checkpoint.layout.family != goal_force.FAMILY:
         return checkpoint.encoder().features(pixels[None])
-    # Its VAE was given 0 to 1, and core's first stretches an IMAGE to -1 to 1.
+    # Goal Force gave its VAE values from 0 to 1. Core's VAE maps 0..1 to -1..1 first, so that is undone here.
     unscaled = vae.encode(pixels.add(1).div_(2).movedim(0, -1))
     scaled: Tensor = model.get_model_object("latent_format").process_in(unscaled.float())
     return scaled
@@ -198,7 +198,7 @@ def _block(
     """One block of the backbone, under any patch that it already had, and the residual of ours beside it."""
     output = earlier(inputs, core) if earlier else core["original_block"](inputs)
     network = control.network
-    if index == 0:  # not sooner, so that a step which a cache skips costs nothing
+    if index == 0:  # embedded only now, so that a step which a cache skips costs nothing
         state.update(embed())
     own = inputs | state
     options = {key: value for key, value in inputs["transformer_options"].items() if key in BLOCK_OPTIONS}

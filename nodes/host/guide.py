@@ -16,7 +16,7 @@ from ..wires import Drafted
 from . import latents
 from .hold import sample
 
-# Their latents have a time axis, but they make one picture, restore a video, or never denoise a whole one.
+# These models' latents have a time axis, but they make one picture, restore a video, or never denoise a whole one.
 NOT_VIDEO_GENERATORS = {
     *("QwenImage", "Anima", "Krea2", "JoyImage", "Kandinsky5Image", "HunyuanImage21Refiner"),
     *("SeedVR2", "WAN21_FlowRVS", "WAN21_CausalAR"),
@@ -64,7 +64,7 @@ def _checked_size(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted) 
     sizes = [(width // by // side * side, height // by // side * side) for by in (1, 2)]
     size = found[0] // side * side, found[1] // side * side
     spare = vae.downscale_ratio[0](frames) - vae.downscale_ratio[0](count)
-    # Only the conditioning says for sure what spare frames are, so the sampler checks them again.
+    # Extra latent frames may be VACE's reference or LTX's guides. The sampler checks that in the conditioning.
     reference = spare == 1 and "WAN21_Vace" in latents.classes_of(model.model)
     appended = spare > 0 and "noise_mask" in latent and latents.samples_of(latent, "noise_mask")[:, :, -1].min() < 1
     if size not in sizes or (spare and not reference and not appended):
@@ -76,7 +76,7 @@ def _checked_size(model: Any, vae: Any, latent: dict[str, Any], draft: Drafted) 
 
 
 def _encode(vae: Any, draft: Drafted, size: Size) -> Hold:
-    """In the VAE's own scale, which is not yet the model's."""
+    """The latents are in the VAE's own scale. The sampler converts them to the model's."""
     frames, masks = draft.frames, grouped_masks(draft.masks, latents.frame_groups(vae, len(draft.frames)))
     if not masks.any():
         raise KineMaskError("Nothing moves in the draft, so there is no motion to follow. Lengthen the arrow.")

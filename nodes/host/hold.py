@@ -11,6 +11,7 @@ from ...kinemask.guidance.time_to_move import FINISHED, Hold, LevelOverrides, gu
 from ..graph import GUIDE
 from . import graph_node, latents
 
+FULLY_MASKED = 0.99  # a latent with a lower value in the noise mask is at least partly given
 EMPTY = 1e-3  # core's empty latents are zero only to within rounding, once they are in the model's scale
 
 
@@ -36,7 +37,7 @@ def sample(
     if not steps:
         return run(sigmas, latent)
     schedule = latents.noise_levels(sampling, sigmas)
-    free = torch.ones_like(latent, dtype=torch.bool) if denoise_mask is None else denoise_mask > 0.99
+    free = torch.ones_like(latent, dtype=torch.bool) if denoise_mask is None else denoise_mask > FULLY_MASKED
     continues = not noise.any()
     begins = not continues and bool(sigmas[0] > 0.999 * sampling.sigma_max or (latent * free).abs().max() < EMPTY)
     refines = not (begins or continues)
@@ -150,7 +151,7 @@ def _attach(hold: Hold, release: float, guider: Any, model_options: dict[str, An
             unconditional.copy_(held(unconditional, step["sigma"]))
         return step["denoised"]
 
-    # A wrapper for the result, since some guiders never call the functions that follow CFG.
+    # The result is held by a wrapper, since some guiders never call the post-CFG functions.
     add_wrapper(WrappersMP.PREDICT_NOISE, hold_result, guider.model_options, is_model_options=True)
     earlier = model_options.get("sampler_post_cfg_function", [])
     model_options["sampler_post_cfg_function"] = [*earlier, hold_unconditional]

@@ -61,7 +61,7 @@ class Network(nn.Module):
 
 
 def load_network(checkpoint: Checkpoint, dtype: torch.dtype, float8: bool) -> Any:
-    """Its ModelPatcher."""
+    """The network, in a ModelPatcher so that the host manages its memory."""
     tensors = {}
     for key, tensor in checkpoint.tensors.items():
         for pattern, replacement in _RENAMES:
@@ -76,7 +76,7 @@ def load_network(checkpoint: Checkpoint, dtype: torch.dtype, float8: bool) -> An
 
 
 def stored_as(key: str, tensor: Tensor, dtype: torch.dtype, float8: bool) -> torch.dtype:
-    """Only the blocks' matrices take 8 bits. The projections grew from zero, and would be rounded back to it."""
+    """Only the blocks' matrices take 8 bits. The projections' weights are tiny, and would round to zero."""
     if key.startswith("trunk.patch_embedding"):
         return torch.float32  # as in core's Wan
     return torch.float8_e4m3fn if float8 and key.startswith("trunk.blocks") and tensor.ndim == 2 else dtype

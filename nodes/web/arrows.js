@@ -13,7 +13,7 @@ export const refinements = (arrow) => [...(arrow.include ?? []), ...(arrow.exclu
 
 const isPoint = (point) => Array.isArray(point) && point.length === 2 && point.every(Number.isFinite);
 
-/** The arrows in this text, or null if it is not ours to edit. */
+/** The arrows in this text, or null if it is not valid JSON of our version. */
 export function parse(text) {
   try {
     const { version, arrows } = JSON.parse(text.trim() || dump([]));

@@ -45,7 +45,7 @@ export async function ask(node, prediction) {
   if (isUnread(prompt, id)) throw new Error("Nano reads no text, so nothing was asked: choose another backbone first.");
   Object.assign(prompt[id].inputs, { text: "", prediction });
   prompt[TARGET] = { class_type: "PreviewAny", inputs: { source: [id, 0] } };
-  // The whole graph goes, so the host keeps its models. As another client's job, a failure opens no dialog.
+  // The whole graph is sent, so the host keeps its models. It has another client id, so a failure opens no dialog.
   const reply = await json("/prompt", { prompt, partial_execution_targets: [TARGET], front: true, client_id: TARGET });
   if (!reply.prompt_id) throw refusal(reply);
   const result = await finished(reply.prompt_id);

@@ -9,7 +9,7 @@ import { Stage } from "./stage.js";
 import { Toolbar } from "./toolbar.js";
 
 export class Editor {
-  text = Arrows.dump([]); // what is saved; `arrows` runs ahead of it during a drag
+  text = Arrows.dump([]); // the saved JSON, which is updated when a drag ends
   arrows = [];
   selected = 0;
   tool = null; // "include" or "exclude", for the next click
@@ -38,7 +38,7 @@ export class Editor {
     return this.arrows[this.selected];
   }
 
-  /** Arrows that were drawn on another scene. They stay and run, until a new drag takes their place. */
+  /** Whether the arrows were drawn on another picture. They are still used, until a new drag replaces them. */
   get leftOver() {
     return Boolean(this.arrows.length && this.picture && this.#drawnOn && !alike(this.picture, this.#drawnOn));
   }

@@ -63,7 +63,7 @@ export function listen(editor, stage) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key === "Escape") abandon();
     else if (!press && !key(editor, stage, event)) return;
-    // Or the canvas would take Delete for the node itself, and M for the minimap.
+    // Without this, the canvas would also handle the key: Delete would remove the node, and M open the minimap.
     event.stopPropagation();
     event.preventDefault();
   });

@@ -4,7 +4,7 @@ import { ask } from "./asking.js";
 import { button, element } from "./dom.js";
 import { isWired, remount, undoable, upstream, widget } from "./graph.js";
 
-// Answers wait here under the name of the graph that asked, since another tab may be open when they come.
+// Answers are kept by the hash of the graph that asked, since another workflow tab may be open when they arrive.
 const arrived = new Map();
 
 function parse(text) {
@@ -126,7 +126,7 @@ export class Prediction {
   }
 }
 
-/** Only on a change, or text that is being selected would lose its selection. */
+/** Writes only if the text changed, since rewriting it would clear the user's selection. */
 function show(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }

@@ -12,7 +12,7 @@ from PIL import Image
 
 from kinemask import examples
 from kinemask.arrows import dump_arrows
-from kinemask.backbones.nano import Nano
+from kinemask.backbones.nano import CAVEAT
 from kinemask.cli.base import commands
 from kinemask.errors import KineMaskError
 
@@ -43,7 +43,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(kinemask, tmp_path):
     assert not (tmp_path / "site" / "nodes").exists()
     assert list((tmp_path / "site").glob("*/kinemask*"))  # the console script
     result = kinemask("demo", "-o", "new/folder", package=tmp_path / "site")
-    assert (result.returncode, result.stderr) == (0, f"Note: {Nano.caveat}\n")
+    assert (result.returncode, result.stderr) == (0, f"Note: {CAVEAT}\n")
     frames, _ = read_video(tmp_path / "new/folder/draft.mp4")
     assert frames.shape == (49, 480, 720, 3)
     assert centre(coloured(frames[-1], 2))[0] > centre(coloured(frames[0], 2))[0] + 40  # the block was struck
@@ -81,7 +81,7 @@ def test_draft_takes_your_masks_and_writes_a_preview_and_tracks(kinemask, exampl
 
 def test_guided_follows_the_arrow_with_no_controlnet(kinemask, tmp_path):
     arguments = "--arrow", "104,238,200,238", "--backbone", "nano", "--guided", "--steps", 10, "-o", "out.mp4"
-    assert kinemask("generate", examples.NANO_PICTURE, *arguments).stderr == f"Note: {Nano.caveat}\n"
+    assert kinemask("generate", examples.NANO_PICTURE, *arguments).stderr == f"Note: {CAVEAT}\n"
     frames, _ = read_video(tmp_path / "out.mp4")
     travel = centre(coloured(frames[-1], 0)) - centre(coloured(frames[0], 0))
     assert travel[0] > 10 > 2 * abs(travel[1])

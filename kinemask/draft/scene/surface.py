@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from ...base.types import Mask
-from ...selection import Candidate, View
+from ...selection import CRISPNESS_POWER, Candidate, View
 from .geometry import crop, dilate
 from .records import Surface
 from .silhouettes import Silhouette
@@ -18,7 +18,6 @@ OBJECT_SHARE = 0.3  # a surface is larger than this share of the object's area, 
 RIM_PIXELS = 3, 10  # the band around the object's base that a surface must cover
 RIM_RISE = 0.5  # of its radius: how far up from its base that band goes
 RIM_SHARE, LEAST_RIM = 0.6, 0.4  # a surface covers this share of what the best mask covers, or of 40% of the band
-CRISPNESS_POWER = 8  # as in selection, so that a crisp mask beats a larger but vague one
 ROOM_BORDER = 0.1  # of the picture's border: a mask that covers more is a floor, which objects may split into pieces
 # An outline is sure if its stability is above the first of these. Furniture's thin legs are soft, and need the second.
 SURE_STABILITY, SURE_WITH_LEGS = 0.8, 0.65

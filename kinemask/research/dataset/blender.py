@@ -1,4 +1,4 @@
-"""Renders a episode with Cycles. `bpy` needs NumPy 1 and one Python version, so it runs in a process of its own."""
+"""Renders an episode with Cycles. `bpy` needs NumPy 1 and one Python version, so it runs in a process of its own."""
 
 import json
 import tempfile

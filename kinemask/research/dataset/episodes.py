@@ -1,4 +1,4 @@
-"""Draws a episode from a seed and simulates it."""
+"""Draws an episode from a seed: the bodies, floor, light and simulated motion of one clip."""
 
 import colorsys
 import math
@@ -20,6 +20,8 @@ Split = Literal["train", "test"]
 HUES = 12  # training hues lie around these, and test hues half-way between them
 HUE_JITTER = 0.2  # of the step between two hues
 ATTEMPTS = 500
+SINGLE_PUSH = 0.7  # the share of clips that are sure to push only one body
+STRUCK_SPEED = 0.1  # of the push's speed: a struck body must reach this
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Episode:
 def make_episode(world: World, kind: Kind, split: Split, seed: int) -> Episode:
     rng = np.random.default_rng([seed, get_args(Kind).index(kind), get_args(Split).index(split)])
     camera, count = camera_of(world), int(rng.integers(*world.objects, endpoint=True))
-    pushed = 1 if rng.random() < 0.7 else int(rng.integers(1, min(world.most_pushed, count - 1), endpoint=True))
+    pushed = 1 if rng.random() < SINGLE_PUSH else int(rng.integers(1, min(world.most_pushed, count - 1), endpoint=True))
     for _ in range(ATTEMPTS):
         if len(bodies := _place(world, camera, count, rng)) < count:
             continue
@@ -54,9 +56,11 @@ def make_episode(world: World, kind: Kind, split: Split, seed: int) -> Episode:
 def _is_of_kind(motion: Trajectory, kind: Kind) -> bool:
     if kind == "simple":
         return not len(motion.contacts)
-    # A graze that moves nothing is no interaction to look at.
+    # A contact counts as an interaction only if it gives a still body some speed.
     still = ~motion.velocities[0].any(axis=1)
-    return bool(np.linalg.norm(motion.velocities[:, still], axis=2).max() > 0.1 * np.abs(motion.velocities[0]).max())
+    return bool(
+        np.linalg.norm(motion.velocities[:, still], axis=2).max() > STRUCK_SPEED * np.abs(motion.velocities[0]).max()
+    )
 
 
 def _place(world: World, camera: Camera, count: int, rng: np.random.Generator) -> list[Body]:
@@ -78,7 +82,7 @@ def _place(world: World, camera: Camera, count: int, rng: np.random.Generator) -
 
 
 def _apart(a: Body, b: Body, camera: Camera) -> bool:
-    """On the floor, and enough on screen that neither hides the other."""
+    """Whether they are apart on the floor, and far enough apart on screen that neither hides the other."""
     reach, spots = (_extent(a) + _extent(b))[0], np.array([(*a.position, 0), (*b.position, 0)])
     here, there, aside = camera.project(np.array([*spots, spots[0] + (reach, 0, 0)]))
     return math.dist(a.position, b.position) > 1.2 * reach and math.dist(here, there) > 0.9 * math.dist(here, aside)

@@ -8,7 +8,7 @@ import numpy as np
 from ...base.types import Array, Bytes
 from ..dataset.clips import Truth
 
-MOVED = 0.02  # of the picture's width
+MOVED = 0.02  # of the picture's width: a smaller shift may be the segmenter's noise
 FOLLOWS_DEGREES = 30
 SPEED_FRAMES = 3
 

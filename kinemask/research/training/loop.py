@@ -31,7 +31,8 @@ class Objective(nn.Module):
         self, backbone: Backbone, transformer: Any, controlnet: ControlNet | None, recipe: Recipe, frames: int
     ) -> None:
         super().__init__()
-        self._exact: tuple[Any] = ((controlnet or transformer).float().train().requires_grad_(True),)
+        # Tuples hide these modules from nn.Module, so that accelerate neither moves nor wraps them.
+        self._master: tuple[Any] = ((controlnet or transformer).float().train().requires_grad_(True),)
         if controlnet and recipe.offload:
             controlnet = copy.deepcopy(controlnet)
             for part in controlnet.children():
@@ -44,18 +45,18 @@ class Objective(nn.Module):
 
     @property
     def trained(self) -> Any:
-        """In float32. Offloaded, it stays in RAM, and the device works on a copy in the backbone's precision."""
-        return self._exact[0]
+        """The float32 master weights. If offloaded they stay in RAM, and the device has a 16-bit copy."""
+        return self._master[0]
 
     def fetch_gradients(self) -> None:
-        for exact, working in self._copies():
-            exact.grad = None if working.grad is None else working.grad.to(exact.device).float()
+        for master, working in self._copies():
+            master.grad = None if working.grad is None else working.grad.to(master.device).float()
             working.grad = None
 
     @torch.no_grad()
     def send_weights(self) -> None:
-        for exact, working in self._copies():
-            working.copy_(exact)
+        for master, working in self._copies():
+            working.copy_(master)
 
     def _copies(self) -> list[tuple[Tensor, Tensor]]:
         pairs = zip(self.trained.parameters(), self.working.parameters(), strict=True)

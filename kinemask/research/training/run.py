@@ -47,9 +47,9 @@ class Run:
 
 def train_run(run: Run, runtime: Runtime) -> Path | None:
     """The last stage's result, in the main process."""
-    patience = InitProcessGroupKwargs(timeout=timedelta(hours=2))  # the others wait while one makes a sample video
+    timeout = InitProcessGroupKwargs(timeout=timedelta(hours=2))  # the others wait while one makes a sample video
     accelerator = Accelerator(
-        cpu=runtime.device.type == "cpu", mixed_precision=run.recipe.precision, kwargs_handlers=[patience]
+        cpu=runtime.device.type == "cpu", mixed_precision=run.recipe.precision, kwargs_handlers=[timeout]
     )
     runtime.device = accelerator.device
     _check(run, accelerator.num_processes)
@@ -64,10 +64,8 @@ def train_run(run: Run, runtime: Runtime) -> Path | None:
         accelerator.wait_for_everyone()  # or the clearing below could take a file that another process is writing
         if not run.result(stage).exists():
             if accelerator.is_main_process:
-                backbone.guardrail.screen_prompt(
-                    entries[0].caption, runtime
-                )  # the samples': better refused now than hours in
-                clear_scratch(run.work(stage))  # half a state can be tens of gigabytes
+                backbone.guardrail.screen_prompt(entries[0].caption, runtime)  # now, not at the first sample video
+                clear_scratch(run.work(stage))  # a half-written state can take tens of gigabytes
             fill_cache(entries, slice(accelerator.process_index, None, accelerator.num_processes), backbone, runtime)
             accelerator.wait_for_everyone()
             Trainer(stage, run.work(stage), backbone, entries, run.recipe, runtime).train(
@@ -109,8 +107,8 @@ def _open_backbone(run: Run, accelerator: Accelerator, runtime: Runtime) -> Back
                 videos = (as_pixels(clip.video().as_bytes()) for clip in run.datasets[0].clips[:CODEC_CLIPS])
                 create_nano(source, videos, world.size, world.frames)
     # What is trained keeps float32 weights, and so does everything when precision is not mixed.
-    exact = run.stages == (BACKBONE_STAGE,) or run.recipe.precision == "no"
-    return open_backbone(source, "float32" if exact else "auto", runtime)
+    float32 = run.stages == (BACKBONE_STAGE,) or run.recipe.precision == "no"
+    return open_backbone(source, "float32" if float32 else "auto", runtime)
 
 
 def _start_of(run: Run, stage: int, backbone: Backbone) -> Path | None:

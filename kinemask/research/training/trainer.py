@@ -1,4 +1,4 @@
-"""One stage of a run: the model that it trains, and the curves, samples and result that it leaves."""
+"""Trains one stage of a run, and writes its curves, sample videos and result."""
 
 import shutil
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from ..config import Recipe
 from .loop import Objective, fit
 from .samples import BACKBONE_STAGE, Entry, Samples
 
-ACTIVATION_BYTES = 12 * 2**30  # of a sample: above what any bundled recipe needs
+ACTIVATION_BYTES = 12 * 2**30  # for one training sample, which is more than any bundled recipe needs
 
 
 @dataclass(eq=False)
@@ -36,7 +36,7 @@ class Trainer:
 
     def train(self, start: Path | None, result: Path, accelerator: Accelerator) -> None:
         first = self.entries[0]
-        # For the samples, before the text encoder leaves.
+        # The sample videos' prompts are embedded now, so that the text encoder is not needed during training.
         self.backbone.text.embed([self.backbone.spec.negative_prompt, first.caption], self.runtime)
         self.runtime.clear()
         transformer = self.backbone.transformer.on_device(self.runtime)
@@ -81,7 +81,7 @@ class Trainer:
             self._sample(self.folder / f"sample_{step:06d}.mp4")
 
     def _sample(self, path: Path) -> None:
-        """From a saved file, through the sampler that users run, so a sample shows what they would get."""
+        """Uses the saved file and the users' own sampler, so that the video shows what they would get."""
         latest, entry = self._save_controlnet(self.folder / "latest.safetensors"), self.entries[0]
         checkpoint, truth = open_controlnet(latest) if latest else None, entry.clip.truth()
         frames, height, width = truth.labels.shape
@@ -90,9 +90,9 @@ class Trainer:
             truth.push(entry.clip.video().as_bytes()[0]),
             truth.velocity_mask(None if self.stage == 1 else 1),
         )
-        beside = _KeepResident(self.runtime.device)
-        generate(push, entry.caption, self.backbone, checkpoint, settings, beside, control).save(path)
-        self.backbone.codec.weights.module(beside).to("cpu")
+        runtime = _KeepResident(self.runtime.device)
+        generate(push, entry.caption, self.backbone, checkpoint, settings, runtime, control).save(path)
+        self.backbone.codec.weights.module(runtime).to("cpu")
 
     def _save_controlnet(self, path: Path) -> Path | None:
         if not self._controlnet:
@@ -112,7 +112,7 @@ class Trainer:
 
 
 class _KeepResident(Runtime):
-    """Makes a video beside a training run, whose models must stay where they are."""
+    """A runtime for sample videos, which never offloads the models that are being trained."""
 
     def bring(self, *models: Weights[Any], work_bytes: int = 0) -> None:
         for model in models:

@@ -11,8 +11,8 @@ from kinemask.draft import Tracks, control_video, render
 from kinemask.draft.render.controls import spots, trails
 from kinemask.errors import KineMaskError
 
-from ..support.pictures import centre
-from .test_draft import CUBE, SIZE, box, staged
+from ...support.pictures import centre
+from ...support.stages import CUBE, SIZE, box, staged
 
 BYSTANDER = box(600, 300, 660, 380)
 

@@ -47,7 +47,7 @@ def as_flow(levels):
 @node(("MODEL",), sampling="STRING")
 def NanoModel(sampling):
     """`sampling` is v, flow, or core's own for CogVideoX."""
-    folder = library("catalog").NANO_FOLDER / "backbone" / "transformer"
+    folder = library("base.defaults").NANO_FOLDER / "backbone" / "transformer"
     keys = "num_attention_heads attention_head_dim in_channels num_layers text_embed_dim time_embed_dim"
     config = json.loads((folder / "config.json").read_text())
     config = {key: config[key] for key in keys.split()} | {"image_model": "cogvideox"}
@@ -80,7 +80,7 @@ def NanoVAE(like):
     """Nano's codec in a core VAE of the same compression, such as Wan2.1's."""
     nano, vae = library("backbones.nano"), comfy.sd.VAE(like.get_sd())
     codec = nano.BlockCodec()
-    codec.load_state_dict(load_file(library("catalog").NANO_FOLDER / "backbone" / nano.CODEC_FILE))
+    codec.load_state_dict(load_file(library("base.defaults").NANO_FOLDER / "backbone" / nano.CODEC_FILE))
     vae.first_stage_model = codec
     return (vae,)
 

@@ -16,6 +16,7 @@ from .errors import KineMaskError
 VERSION = 1
 CANDIDATES = 3  # SAM2 offers three masks for a prompt
 FULL_SCALE = 0.25  # an arrow of this share of the picture's width has speed 1
+HARDEST_PUSH = 3  # the speed at which a draft stops following an arrow's length. A video model stops at 1.
 FURTHEST_HEAD = 20  # in pictures; a sweep can turn a head out of a panorama
 
 
@@ -46,10 +47,17 @@ class Arrow:
 
     def velocity(self, size: Size) -> tuple[float, float, float]:
         """(up, right, towards the camera) on a picture of this size. Speed along the floor stops at 1."""
-        right = (self.head[0] - self.tail[0]) / FULL_SCALE
-        towards = (self.head[1] - self.tail[1]) / FULL_SCALE * size[1] / size[0]
+        right, towards = self._step(size)
         excess = max(1.0, math.hypot(right, towards))
         return self.lift, right / excess, towards / excess
+
+    def speed(self, size: Size) -> float:
+        """Along the floor, as a draft takes it, which may be above 1."""
+        return min(math.hypot(*self._step(size)), HARDEST_PUSH)
+
+    def _step(self, size: Size) -> Point:
+        right, down = ((head - tail) / FULL_SCALE for tail, head in zip(self.tail, self.head, strict=True))
+        return right, down * size[1] / size[0]
 
 
 def parse_arrows(text: str) -> tuple[Arrow, ...]:

@@ -28,6 +28,7 @@ class Push:
     masks: Mask  # (N, H, W)
     points: NDArray[np.float64]  # (N, 2): the arrows' tails, in pixels
     velocities: NDArray[np.float64]  # (N, 3): up, right, towards the camera
+    overdrives: NDArray[np.float64]  # (N,): for a draft, how many times full speed each arrow is, and 1 if it is less
 
     @classmethod
     def of(cls, picture: Image.Image, arrows: Sequence[Arrow], masks: Mask) -> "Push":
@@ -43,7 +44,9 @@ class Push:
             # A user who added a point to such a mask has seen it, and wants it.
             if border_share(mask) > INVERTED and not mask.all() and not arrow.include:
                 raise KineMaskError(f"Mask {number} looks inverted: it marks the background. {INVERT}")
-        return cls(displayed(picture), masks, points, np.array([arrow.velocity(picture.size) for arrow in arrows]))
+        velocities = np.array([arrow.velocity(picture.size) for arrow in arrows])
+        overdrives = np.array([max(1.0, arrow.speed(picture.size)) for arrow in arrows])
+        return cls(displayed(picture), masks, points, velocities, overdrives)
 
     def fit_for(self, size: Size) -> Fit:
         """The fit to `size` that keeps every pushed object whole."""
@@ -55,7 +58,7 @@ class Push:
             if not mask.any():
                 raise KineMaskError(f"Arrow {number}'s object is too small to see at {fit.target[0]}x{fit.target[1]}.")
         points = np.array([fit.to_target(point) for point in self.points])
-        return Push(fit.image(self.picture), masks, points, self.velocities)
+        return Push(fit.image(self.picture), masks, points, self.velocities, self.overdrives)
 
 
 def check_mask_size(masks: Mask, size: Size, name: str = "mask") -> None:

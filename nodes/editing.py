@@ -66,7 +66,7 @@ class Sweep(wires.Node):
 
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
-        speeds = "Speeds in percent, as the editor shows them. Empty keeps the speed as drawn."
+        speeds = "Speeds in percent, as the editor shows them. Only a draft goes above 100. Empty keeps the speed."
         turns = "Clockwise turns in degrees, such as -20, 0, 20. Empty keeps the direction as drawn."
         prefix = "The start of each video's name. The output for Save Video adds the speed and the turn."
         return {

@@ -123,6 +123,14 @@ def test_a_sweep_keeps_arrows_in_proportion():
     assert speeds == [pytest.approx([0.5, -0.25]), pytest.approx([1, -0.5])]
 
 
+def test_a_draft_follows_an_arrow_to_three_times_full_speed_and_a_sweep_keeps_that():
+    double, endless = Arrow((0.1, 0.5), (0.6, 0.5)), Arrow((0.0, 0.5), (1.0, 0.5))
+    assert [each.speed((720, 480)) for each in (double, endless)] == pytest.approx([2, 3])
+    assert double.velocity((720, 480)) == pytest.approx((0, 1, 0))
+    [(turned,)], [(faster,)] = sweep([double], (720, 480), turns=[90]), sweep([double], (720, 480), [250])
+    assert [each.speed((720, 480)) for each in (turned, faster)] == pytest.approx([2, 2.5])
+
+
 def test_sweep_lists_as_people_type_them():
     assert parse_numbers("\ufeff 25%, 50 %;\r\n\u221220\u00b0 .5,", "speeds") == [25, 50, -20, 0.5]
     with pytest.raises(KineMaskError, match="'fast'"):

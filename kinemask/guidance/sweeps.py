@@ -1,11 +1,10 @@
 """The same push at several speeds or in several directions, as in the paper's velocity study."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..arrows import FULL_SCALE, Arrow, check_count
+from ..arrows import FULL_SCALE, HARDEST_PUSH, Arrow, check_count
 from ..base import limits
 from ..base.lists import ambiguous, parse_numbers
 from ..base.types import Size
@@ -37,9 +36,9 @@ def sweep(
     if (count := max(1, len(speeds)) * max(1, len(turns))) > limits.SWEEP_VIDEOS:
         raise KineMaskError(f"This sweep has {count} videos, and the limit is {limits.SWEEP_VIDEOS}.")
     for speed in speeds:
-        if not 2 <= speed <= 100:  # not from 0, so that "0.5, 1" is caught as a slip for "50, 100"
-            raise KineMaskError(f"A speed is a percentage from 2 to 100, not {speed:g}.")
-    fastest = max(math.hypot(*arrow.velocity(size)[1:]) for arrow in arrows)
+        if not 2 <= speed <= 100 * HARDEST_PUSH:  # not from 0, so that "0.5, 1" is caught as a slip for "50, 100"
+            raise KineMaskError(f"A speed is a percentage from 2 to {100 * HARDEST_PUSH}, not {speed:g}.")
+    fastest = max(arrow.speed(size) for arrow in arrows)
     factors = [speed / 100 / fastest for speed in speeds] or [1.0]
     return [
         tuple(_varied(arrow, size, factor, turn) for arrow in arrows) for factor in factors for turn in turns or [0]
@@ -48,5 +47,5 @@ def sweep(
 
 def _varied(arrow: Arrow, size: Size, factor: float, turn: float) -> Arrow:
     _, right, towards = arrow.velocity(size)
-    step = complex(right, towards) * factor * FULL_SCALE * 1j ** (turn / 90)
+    step = complex(right, towards) * max(1, arrow.speed(size)) * factor * FULL_SCALE * 1j ** (turn / 90)
     return replace(arrow, head=(arrow.tail[0] + step.real, arrow.tail[1] + step.imag * size[0] / size[1]))

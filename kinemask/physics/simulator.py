@@ -1,5 +1,6 @@
 """The one rigid-body simulator, on MuJoCo. Metres and seconds; x is right, y is away, z is up."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ ROLLING_RESISTANCE = 0.5  # a rolling ball's deceleration, as a share of a slidi
 TURNING_DRAG = 1.5  # per second: damps a hinged body's rotation, which would otherwise cartwheel
 TIMESTEP = 0.0005  # seconds
 RESTING_SPEED = 1e-4  # metres or radians a second: below this, stepping stops
+PROP_HALF_HEIGHT = 0.01  # metres
+FINGER_TILT = 0.6  # radians: a finger slips off a body that leans further
+FINGER_LAG = 0.25  # of its speed: a finger presses with all of its strength on a body that is this much slower
 FALLEN_FRICTION = 3  # times the table's, on the floor below it, so that what has fallen stays in sight
 
 Shape = Literal["box", "cylinder"]
@@ -26,8 +30,18 @@ Vector = tuple[float, float, float]
 
 
 @dataclass(frozen=True, eq=False)
+class Finger:
+    """It follows a body after the launch, and presses whenever that lags."""
+
+    height: float  # above the body's centre of mass
+    velocity: Array  # (3,)
+    seconds: float
+    strength: float  # its greatest force, in the body's weights
+
+
+@dataclass(frozen=True, eq=False)
 class Body:
-    """It starts standing on the floor, with its centre of mass `half_size[2]` above it."""
+    """Its base starts `elevation` above the floor, and its centre of mass `half_size[2]` above that."""
 
     shape: Shape | Literal["ball", "hull"]
     half_size: Vector  # a cylinder's is (radius, radius, half its height)
@@ -38,6 +52,14 @@ class Body:
     hinges: tuple[Vector, ...] = ()  # the only axes that an upright body may turn about
     pieces: tuple[Array, ...] = ()  # a hull's convex parts, each as (K, 3) points around the centre of mass
     mass: float | None = None  # by default, that of as much water
+    elevation: float = 0.0
+    spin: Vector = (0.0, 0.0, 0.0)  # radians a second, about its hinges
+    rolling: float = ROLLING_RESISTANCE
+    lively: bool = False  # two such bodies, which are balls or pucks, collide with `ball_damping`
+    propped: bool = False  # it stands on a fixed plate of its own, which nothing else touches
+    finger: Finger | None = None
+    grip: float = 0.0  # the friction of its lowest piece, if that is more than the floor's
+    asleep: bool = False  # it stays as it is, at no cost, until a moving body touches it
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +71,7 @@ class Ground:
     table: Array | None = None  # (K, 2): the corners of its convex top, which is at height 0
     drop: float = 0.0  # from the table to the floor
     walls: tuple[Array, ...] = ()  # convex and immovable, each as (K, 3) points
+    ball_damping: float = 0.25  # of a collision between two lively bodies
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +101,7 @@ def rollout(
     timestep: float = TIMESTEP,
     ground: Ground | None = None,
     until: Callable[[Array, Array], bool] | None = None,
+    logs_contacts: bool = True,
 ) -> Trajectory:
     """`until` may end it early, from the positions and rotations so far."""
     with required("mujoco-core"):
@@ -88,8 +112,11 @@ def rollout(
     linear = model.body_dofadr[1:, None] + np.arange(3)  # a body's first three freedoms are x, y and z
     for body, freedoms in zip(bodies, linear, strict=True):
         data.qvel[freedoms] = body.velocity
+        for freedom, hinge in enumerate(body.hinges, freedoms[-1] + 1):
+            data.qvel[freedom] = np.dot(body.spin, hinge)
         if body.shape == "ball":  # it sets off rolling
             data.qvel[freedoms + 3] = np.cross((0, 0, 1), body.velocity) / body.half_size[2]
+    fingers = [(number, body.finger) for number, body in enumerate(bodies, 1) if body.finger]
     positions, velocities = np.empty((2, frames, len(bodies), 3))
     rotations, energies = np.empty((frames, len(bodies), 3, 3)), np.empty(frames)
     for frame in range(frames):
@@ -97,8 +124,11 @@ def rollout(
         for step in range(
             steps if frame and max(np.abs(data.qvel).max(), np.abs(data.qacc).max() / 100) > RESTING_SPEED else 0
         ):
+            for number, finger in fingers:
+                _press(mujoco, model, data, number, finger)
             mujoco.mj_step(model, data)
-            log.note(data.contact.geom, frame - 1 + step / steps)
+            if logs_contacts:
+                log.note(data.contact.geom, frame - 1 + step / steps)
         mujoco.mj_forward(model, data)
         positions[frame], rotations[frame] = data.xpos[1:], data.xmat[1:].reshape(-1, 3, 3)
         velocities[frame], energies[frame] = data.qvel[linear], sum(data.energy)
@@ -107,6 +137,17 @@ def rollout(
     done = slice(frame + 1)
     touches = np.array(log.touches, float).reshape(-1, 4)
     return Trajectory(positions[done], rotations[done], velocities[done], energies[done], touches)
+
+
+def _press(mujoco: Any, model: Any, data: Any, number: int, finger: Finger) -> None:
+    data.xfrc_applied[number] = 0
+    if data.time < finger.seconds and data.xmat[number, 8] > math.cos(FINGER_TILT):
+        twist, arm = np.empty(6), finger.height * data.xmat[number, 2::3]
+        mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_BODY, number, twist, False)
+        speed = float(np.linalg.norm(finger.velocity))
+        lag = 1 - (twist[3:] + np.cross(twist[:3], arm)) @ finger.velocity / speed**2
+        force = np.clip(lag / FINGER_LAG, 0, 1) * finger.strength * model.body_mass[number] * GRAVITY
+        data.xfrc_applied[number] = np.hstack([finger.velocity, np.cross(arm, finger.velocity)]) * force / speed
 
 
 class _ContactLog:
@@ -135,18 +176,39 @@ def _world(mujoco: Any, bodies: Sequence[Body], ground: Ground, timestep: float)
     world.option.gravity = (0, 0, -GRAVITY)
     world.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC  # the default pyramid bends a slide towards its axes
     world.option.enableflags = mujoco.mjtEnableBit.mjENBL_ENERGY
+    if any(body.asleep for body in bodies):
+        world.option.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
     # MuJoCo takes a contact's parameters from the geom of higher priority, so nothing bounces on this floor.
     floor = {"friction": (ground.friction, 0, 0), "solref": (8 * timestep, 1), "priority": 1}
     if ground.table is not None:
         _add_hull(mujoco, world, world.worldbody, prism(ground.table, -ground.drop, 0), floor)
         floor["friction"] = FALLEN_FRICTION * ground.friction, 0, 0
     world.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), pos=(0, 0, -ground.drop), **floor)
-    springy = {"solref": (7.5 * timestep / ground.damping, ground.damping)}  # the stiffness is then constant
+    springy = {"solref": _spring(timestep, ground.damping)}
     for wall in ground.walls:
         _add_hull(mujoco, world, world.worldbody, wall, springy | {"friction": (HULL_FRICTION, 0, 0), "priority": 3})
     for body in bodies:
         _add_shape(mujoco, world, _add_frame(mujoco, world, body), body, ground, springy)
+    balls = []
+    for number, (frame, body) in enumerate(zip(world.bodies[1:], bodies, strict=True)):
+        frame.geoms[0].name = f"body {number}"
+        balls += frame.geoms[:1] * body.lively
+        if body.propped:
+            _add_prop(mujoco, world, body, frame.geoms[0].name, floor["solref"])
+    for a, b in itertools.combinations(balls, 2):  # they hardly grip each other, or a rolling one would climb the next
+        world.add_pair(geomname1=a.name, geomname2=b.name, condim=1, solref=_spring(timestep, ground.ball_damping))
     return world.compile()
+
+
+def _add_prop(mujoco: Any, world: Any, body: Body, geom: str, solref: object) -> None:
+    size, place = (*body.half_size[:2], PROP_HALF_HEIGHT), (*body.position, body.elevation - PROP_HALF_HEIGHT)
+    box = {"type": mujoco.mjtGeom.mjGEOM_BOX, "size": size, "pos": place, "contype": 0, "conaffinity": 0}
+    world.add_pair(geomname1=geom, geomname2=world.worldbody.add_geom(name=f"under {geom}", **box).name, solref=solref)
+
+
+def _spring(timestep: float, damping: float) -> tuple[float, float]:
+    """MuJoCo's `solref` for a contact of this damping, whose stiffness is the same at any damping."""
+    return 7.5 * timestep / damping, damping
 
 
 def prism(corners: Array, bottom: float, top: float) -> Array:
@@ -155,7 +217,8 @@ def prism(corners: Array, bottom: float, top: float) -> Array:
 
 def _add_frame(mujoco: Any, world: Any, body: Body) -> Any:
     turn = math.cos(body.yaw / 2), 0, 0, math.sin(body.yaw / 2)
-    frame = world.worldbody.add_body(pos=(*body.position, body.half_size[2]), quat=turn)
+    frame = world.worldbody.add_body(pos=(*body.position, body.elevation + body.half_size[2]), quat=turn)
+    frame.sleep = mujoco.mjtSleepPolicy.mjSLEEP_INIT if body.asleep else mujoco.mjtSleepPolicy.mjSLEEP_NEVER
     squares = np.square(body.half_size)
     inertia = (body.mass or 0) * (squares.sum() - squares) / (5 if body.shape == "ball" else 3.5)
     if body.upright:
@@ -177,10 +240,13 @@ def _add_frame(mujoco: Any, world: Any, body: Body) -> Any:
 def _add_shape(mujoco: Any, world: Any, frame: Any, body: Body, ground: Ground, springy: dict[str, Any]) -> None:
     kinds, (x, y, z) = mujoco.mjtGeom, body.half_size
     if body.shape == "hull":
-        for piece in body.pieces:
-            _add_hull(mujoco, world, frame, piece, springy | {"friction": (HULL_FRICTION, 0, 0)})
+        # At the floor's own priority, the greater of the two frictions counts.
+        sole = {"friction": (body.grip, 0, 0), "solref": (8 * world.option.timestep, 1), "priority": 1}
+        for index, piece in enumerate(body.pieces):
+            contact = sole if body.grip and not index else springy | {"friction": (HULL_FRICTION, 0, 0)}
+            _add_hull(mujoco, world, frame, piece, contact)
     elif body.shape == "ball":  # it outranks the floor, so that it does bounce there
-        friction = ground.friction, 0.02 * z, 7 / 5 * ROLLING_RESISTANCE * ground.friction * z
+        friction = ground.friction, 0.02 * z, 7 / 5 * body.rolling * ground.friction * z
         frame.add_geom(type=kinds.mjGEOM_SPHERE, size=(z, 0, 0), friction=friction, condim=6, priority=2, **springy)
     else:
         kind, size = (kinds.mjGEOM_BOX, (x, y, z)) if body.shape == "box" else (kinds.mjGEOM_CYLINDER, (x, z, 0))

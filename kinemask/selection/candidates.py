@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial import ConvexHull
 
 from ..base.types import Box, Mask, Point, Size
 from ..picture import bounds
 
 SPECK = 0.02  # islands and holes under this share of an object's area are noise
 CRISPNESS_POWER = 8  # a mask that is a tenth less crisp must be over twice as large to win
+CELLS = 256  # masks are compared with each other on a square of this side, which is SAM2's own resolution
 WHOLE: Box = 0, 0, 1, 1
 
 
@@ -65,6 +67,18 @@ class Candidate:
         spans = np.maximum.accumulate(inside, axis=1) & np.maximum.accumulate(inside[:, ::-1], axis=1)[:, ::-1]
         return int(inside.sum()) / max(1, int(spans.sum()))
 
+    @property
+    def is_rough(self) -> bool:
+        return len(self.logits) < CELLS
+
+    @cached_property
+    def cells(self) -> Mask:
+        return self.mask((CELLS, CELLS)) if self.is_rough or self.window != WHOLE else self.logits > 0
+
+    @cached_property
+    def convexity(self) -> tuple[float, float]:
+        return convexity(self.cells)
+
     @cached_property
     def wholeness(self) -> float:
         """Prefers the largest mask that is crisp, in one piece, and clear of the picture's border.
@@ -104,6 +118,15 @@ class Candidate:
         place = within(self.window, point)[::-1]
         row, column = (min(int(at * side), side - 1) for at, side in zip(place, self.logits.shape, strict=True))
         return bool(self.logits[row, column] > 0)
+
+
+def convexity(mask: Mask) -> tuple[float, float]:
+    """The share of its convex hull that a mask fills, and its outline's length over the hull's, which leaves raise."""
+    rim = np.argwhere(mask & ~ndimage.binary_erosion(mask))
+    if not len(rim):
+        return 1.0, 1.0
+    hull = ConvexHull((rim[:, None] + [(0, 0), (0, 1), (1, 0), (1, 1)]).reshape(-1, 2))
+    return float(mask.sum() / hull.volume), float(len(rim) / hull.area)
 
 
 def _specks(mask: Mask, least: float) -> Mask:

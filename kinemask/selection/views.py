@@ -16,11 +16,15 @@ from ..arrows import Arrow
 from ..base.types import Box, Point
 from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
+from .survey import survey
+from .things import is_group, members_of
 
 if TYPE_CHECKING:
     from transformers import Sam2Model
 
 WINDOW_LENGTH = 2.0  # in a panorama's shorter sides. Windows overlap by half.
+# SAM2's first mask is examined as a possible group if it is this much surer of a smaller one. Scores run from 0 to 1.
+SURER_OF_PART = 0.25
 
 
 class View(ABC):
@@ -32,8 +36,24 @@ class View(ABC):
     ) -> list[Candidate]:
         """SAM2's masks for these points, best first. Rough ones have half the resolution, at a quarter of the time."""
 
+    @abstractmethod
+    def regions(self, near: Sequence[Point], check: Callable[[], None]) -> list[Candidate]:
+        """The masks of everything in the picture. Only a panorama is read `near` these points alone."""
+
     def offered(self, arrow: Arrow) -> list[Candidate]:
-        return self.candidates((arrow.tail, *arrow.include), arrow.exclude)
+        """Best first. If SAM2's best is a stack or a row of things, the one under the tail comes before it."""
+        offered = self.candidates((arrow.tail, *arrow.include), arrow.exclude)
+        members = [] if arrow.include or arrow.exclude else self.group_at(arrow.tail)
+        held = [member for member in members if member.holds(arrow.tail)]
+        return [*held[:1], *(each for each in offered if each not in held)][: len(offered)]
+
+    def group_at(self, point: Point) -> list[Candidate]:
+        """The members of SAM2's best mask for a point, if that is a group of things."""
+        first, *others = self.candidates([point])
+        if all(each.area > first.area or each.confidence < first.confidence + SURER_OF_PART for each in others):
+            return []
+        members = members_of(first, [*others, *survey(self, first)])
+        return members if is_group(first, members, point) else []
 
     def chosen(self, arrow: Arrow) -> Candidate:
         return self.offered(arrow)[arrow.candidate]
@@ -47,7 +67,13 @@ class Embedded(View):
         self._model = model
         self._embedding = embedding
         self._answers: LRUCache[object, list[Candidate]] = LRUCache(maxsize=2**24, getsizeof=_bytes)
+        self._regions: list[Candidate] | None = None
         self._lock = threading.Lock()
+
+    def regions(self, near: Sequence[Point], check: Callable[[], None]) -> list[Candidate]:
+        if self._regions is None:
+            self._regions = survey(self, check=check)
+        return self._regions
 
     def candidates(
         self, include: Sequence[Point], exclude: Sequence[Point] = (), rough: bool = False
@@ -100,6 +126,13 @@ class Panorama(View):
             far = sorted(self._view(WHOLE).candidates(include, exclude, rough), key=lambda each: each.area)
             fitting += far[len(fitting) :]
         return ranked(fitting, include, exclude)
+
+    def regions(self, near: Sequence[Point], check: Callable[[], None]) -> list[Candidate]:
+        """Each window costs an embedding, so only those at the points and on either side of them are read."""
+        shift = np.eye(2)[np.argmax(self.picture.size)] * min(self.picture.size) / max(self.picture.size)
+        windows = {self._window([tuple((point + side * shift).clip(0, 1))]) for point in near for side in (-1, 0, 1)}
+        found = [replace(each, window=box) for box in sorted(windows) for each in self._view(box).regions((), check)]
+        return [each for each in found if not each.is_cropped]
 
     def _window(self, points: Sequence[Point]) -> Box:
         """The window for these points. Windows lie at fixed places, so that nearby points share an embedding."""

@@ -2,6 +2,7 @@
 
 export const COLOURS = ["#ff3b30", "#0a84ff", "#ffd60a", "#30d158", "#bf5af2", "#ff9f0a"];
 export const FULL_SCALE = 0.25;
+export const HARDEST_PUSH = 3;
 export const CANDIDATES = 3;
 export const MOST_ARROWS = 32;
 export const MOST_POINTS = 32;
@@ -32,19 +33,19 @@ export function dump(arrows) {
 /** In widths of the picture. `aspect` is its width over its height. */
 const step = ({ tail, head }, aspect) => [head[0] - tail[0], (head[1] - tail[1]) / aspect];
 
-export const speed = (arrow, aspect) => Math.min(1, Math.hypot(...step(arrow, aspect)) / FULL_SCALE);
+export const speed = (arrow, aspect) => Math.min(HARDEST_PUSH, Math.hypot(...step(arrow, aspect)) / FULL_SCALE);
 
 export function heading(arrow, aspect) {
   const [right, down] = step(arrow, aspect);
   return Math.atan2(down, right);
 }
 
-/** Points the arrow at `target`. It stops at full speed, so what is drawn is what is pushed, and never has no length. */
+/** Points the arrow at `target`. It stops at the hardest push that a draft follows, and never has no length. */
 export function aim(arrow, target, aspect) {
   const [right, down] = step({ tail: arrow.tail, head: inside(target) }, aspect);
   const length = Math.hypot(right, down);
   if (length < SHORTEST) return;
-  const scale = Math.min(1, FULL_SCALE / length);
+  const scale = Math.min(1, (HARDEST_PUSH * FULL_SCALE) / length);
   arrow.head = inside([arrow.tail[0] + right * scale, arrow.tail[1] + down * scale * aspect]);
 }
 

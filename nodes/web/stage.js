@@ -11,7 +11,7 @@ function handlesOf(arrow) {
 
 const HELP = {
   tail: "Drag to move it. Click for another mask.",
-  head: "Drag to set direction and speed.",
+  head: "Drag to set direction and speed. Only a draft goes above 100%.",
   include: "Part of the object. Click to remove.",
   exclude: "Not part of the object. Click to remove.",
 };
@@ -83,6 +83,7 @@ function drawHandles(part, arrow, index, aspect) {
     place(handle, point);
   }
   const label = part("speed", () => element("div", { class: "kinemask-speed" }));
-  label.textContent = `${Math.round(100 * speed(arrow, aspect))}%${arrow.lift ? ` ↑${Math.round(100 * arrow.lift)}%` : ""}`;
+  const percent = Math.round(100 * speed(arrow, aspect));
+  label.textContent = `${percent}%${percent > 100 ? " in a draft" : ""}${arrow.lift ? ` ↑${Math.round(100 * arrow.lift)}%` : ""}`;
   place(label, [0, 1].map((axis) => (arrow.tail[axis] + arrow.head[axis]) / 2));
 }

@@ -10,6 +10,8 @@ from .records import Motion
 
 HOVER = 0.0015  # metres: MuJoCo's soft floor lets a sliding body rise or sink by up to this
 VISIBLE = 0.3  # pixels: a smaller movement counts as none
+SETTLING = 3.0  # pixels: an object that never moves further has only settled on soft contacts, and is kept still
+CREEP = 0.05  # pixels a step: an object starts when it last went faster than this on its way past that distance
 
 
 def cleaned(trajectory: Trajectory, scene: Scene) -> Motion:
@@ -18,7 +20,7 @@ def cleaned(trajectory: Trajectory, scene: Scene) -> Motion:
     seen, linear = scene.camera.project(positions), screen_transforms(scene, positions, trajectory.rotations)[..., :2]
     reach = np.array([item.silhouette.height + item.silhouette.width for item in scene.objects]) / 2
     moved = np.linalg.norm(seen - seen[0], axis=-1) + reach * np.abs(linear - np.eye(2)).max(axis=(2, 3))
-    started = np.maximum.accumulate(moved > VISIBLE) & (np.arange(len(seen))[:, None] > _first_touches(trajectory))
+    started = _started(moved, trajectory.velocities[0].any(axis=1))
     positions = np.where(started[..., None], positions, positions[0])
     rotations = np.where(started[..., None, None], trajectory.rotations, np.eye(3))
     remaining = np.linalg.norm(seen - seen[-1], axis=-1) + reach * np.abs(rotations - rotations[-1]).max(axis=(2, 3))
@@ -26,17 +28,13 @@ def cleaned(trajectory: Trajectory, scene: Scene) -> Motion:
     return Motion(_final(positions, resting), _final(rotations, resting), trajectory.velocities, started)
 
 
+def _started(moved: Array, is_pushed: Mask) -> Mask:
+    """(T, N), from how far each object is from its place in each pose."""
+    gone = np.maximum.accumulate(moved > np.where(is_pushed, VISIBLE, SETTLING))
+    under_way = gone | (np.diff(moved, axis=0, prepend=moved[:1]) > CREEP)
+    return np.asarray(np.minimum.accumulate(under_way[::-1])[::-1] & gone[-1])
+
+
 def _final(values: Array, resting: Mask) -> Array:
     """Gives a resting object its last pose, so that it does not creep."""
     return np.where(resting.reshape(*resting.shape, *[1] * (values.ndim - 2)), values[-1], values)
-
-
-def _first_touches(trajectory: Trajectory) -> Array:
-    """The step at which the push reaches each body, through the chain of contacts."""
-    times = np.where(trajectory.velocities[0].any(axis=1), 0, np.inf)
-    for _ in times:
-        for a, b, began, ended in trajectory.contacts:
-            pair = [int(a), int(b)]
-            if times[pair].min() <= ended:
-                times[pair] = np.minimum(times[pair], max(began, times[pair].min()))
-    return times

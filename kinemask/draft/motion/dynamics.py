@@ -6,27 +6,53 @@ import numpy as np
 
 from ...arrows import FULL_SCALE
 from ...base.types import Array
-from ...physics.impulses import launch_velocity
-from ...physics.simulator import Ground, damping_for, rollout
+from ...physics.simulator import Body, Ground, damping_for, rollout
+from ...push import Push
 from ..scene import Scene
 from .cleanup import cleaned
+from .pushes import pushed, unpushed
 from .records import STEP, Motion
 
 LONGEST_SECONDS = 8
 SOLVER_STEP = 0.0008  # seconds
 # The simulation ends once nothing has moved by about a quarter of a pixel for a tenth of a second.
 SETTLED_STEPS, SETTLED_METRES, SETTLED_RADIANS = 10, 3e-4, 3e-3
+BALL_LIVELINESS = 0.1  # two balls part at the Scene's bounce to this power, which is 0.9 by default
+TIP = (1.0, 0.0, 0.0)  # the axis about which a thing falls towards the camera or away
+INTO_DEPTH = 0.45  # of a push's speed: with more along the line of sight, standing things may fall that way too
 
 
-def move(scene: Scene, velocities: Array) -> Motion:
-    """`velocities` is a Push's (N, 3), for the Scene's first N objects."""
-    bodies = [item.body for item in scene.objects]
-    arrows = velocities[:, 1:] * FULL_SCALE * scene.picture.width
-    for index, (item, arrow, lift) in enumerate(zip(scene.objects, arrows, velocities[:, 0], strict=False)):
-        velocity = launch_velocity(item.centre, arrow, lift, item.form == "ball", scene.camera)
-        bodies[index] = replace(item.body, velocity=velocity)
-    ground = Ground(scene.friction, damping_for(scene.bounce), scene.edges.table, scene.edges.drop, scene.obstacles)
-    return cleaned(rollout(bodies, round(LONGEST_SECONDS / STEP), STEP, SOLVER_STEP, ground, _settled), scene)
+def move(scene: Scene, push: Push) -> Motion:
+    """The push's N arrows act on the Scene's first N objects."""
+    bearers = {lower for item in scene.objects for lower in item.supports}
+    arrows = push.velocities[:, 1:] * push.overdrives[:, None] * FULL_SCALE * scene.picture.width
+    tails = push.points / push.picture.size * scene.picture.size
+    bodies = [
+        pushed(scene.objects[index], tail, arrow, lift, index in bearers, scene.camera)
+        for index, (tail, arrow, lift) in enumerate(zip(tails, arrows, push.velocities[:, 0], strict=True))
+    ]
+    in_chain = any(body.grip for body in bodies)
+    for index, item in list(enumerate(scene.objects))[len(bodies) :]:
+        bodies.append(unpushed(item, bool(item.supports) or index in bearers, in_chain))
+    if any(abs(body.velocity[1]) > INTO_DEPTH * np.hypot(*body.velocity[:2]) for body in bodies):
+        bodies = [
+            _tippable(body) if item.form == "standing" else body
+            for body, item in zip(bodies, scene.objects, strict=True)
+        ]
+    ground = Ground(
+        scene.friction,
+        damping_for(scene.bounce),
+        scene.edges.table,
+        scene.edges.drop,
+        scene.obstacles,
+        damping_for(scene.bounce**BALL_LIVELINESS),
+    )
+    steps = round(LONGEST_SECONDS / STEP)
+    return cleaned(rollout(bodies, steps, STEP, SOLVER_STEP, ground, _settled, logs_contacts=False), scene)
+
+
+def _tippable(body: Body) -> Body:
+    return replace(body, hinges=(*body.hinges, TIP))
 
 
 def _settled(positions: Array, rotations: Array) -> bool:

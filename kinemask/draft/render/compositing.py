@@ -144,7 +144,9 @@ class _Painter:
                 yield warped, own
         plan = (item.points if item.form == "ball" else item.points @ rotation.T) * (1, 1, 0)
         if own < 1 and (blob := _blob_shadow(stage.project(below + plan), stage.size)):
-            yield blob, (1 - own) / (1 + height)
+            # What starts on top of a stack has no shadow of its own on the ground until it comes down.
+            descent = 1 - np.clip(foot[2] / item.body.elevation, 0, 1) if item.body.elevation else 1
+            yield blob, descent * (1 - own) / (1 + height)
 
     def _shade(self, canvas: Image.Image, shadow: Layer, strength: float, clipped: bool) -> None:
         light = np.asarray(shadow.image, np.int16)

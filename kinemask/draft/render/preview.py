@@ -29,7 +29,7 @@ def preview(simulation: Simulation) -> Image.Image:
         path = camera.project(motion.positions[:, index]).clip(-1e4, 1e4)
         draw.polygon(item.footprint(camera).ravel().tolist(), outline=colour, width=2)
         draw.line(path.ravel().tolist(), colour, 3)
-        draw.text(tuple(path[0]), f"{index + 1} {item.form}", anchor="ms", **label)  # type: ignore[arg-type]
+        draw.text(tuple(path[0]), f"{index + 1}", anchor="ms", **label)  # type: ignore[arg-type]
     draw.text((8, 6), f"Camera angle {camera.pitch:.0f}\u00b0", **label)  # type: ignore[arg-type]
     return canvas
 

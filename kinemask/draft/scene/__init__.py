@@ -1,6 +1,6 @@
 """From a picture to a Scene: its objects, the surface that they stand on, and the camera."""
 
-from .reader import SceneReader
+from .reader import read_scene
 from .records import Scene, SceneObject
 
-__all__ = ["Scene", "SceneObject", "SceneReader"]
+__all__ = ["Scene", "SceneObject", "read_scene"]

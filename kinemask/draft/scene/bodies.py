@@ -1,6 +1,5 @@
 """Gives a silhouette a rigid body that stands on the floor."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ DENSITY = 1000  # kilograms a cubic metre, as of water
 FLAT_ASPECT = 0.7  # an object lies flat if it is no taller on screen than a patch of floor this deep for its width
 RIM, MIDDLE = 0.75, 0.5  # shares of a disc's radius: its rim lies outside the first, and its middle inside the second
 RIM_SHADE = 0.88  # seen from above, a ball's rim is at most this bright beside its middle. A coin's is brighter.
+OVAL_ERROR = 0.06  # a slab whose area is within this share of an ellipse's is a coin or a puck
 SLAB_CORNERS = 24  # at most, to keep its collisions quick
 SLAB_HALF_HEIGHT = 0.15  # of the square root of its area, which is a guess, since its height is not seen
 # A standing object is guessed to be as deep as it is wide. These limit its half depth, as shares of its height:
@@ -28,12 +28,11 @@ TOP_ROW = 0.15  # of its height from the top, where the width of its top face is
 NARROWEST_BASE = 0.6  # of its radius, so that it stands until it is struck
 FLAT_BOTTOM = 0.1  # of its radius: a lower edge that sags by less is a box's, and not a cylinder's
 WIDEST_DEPTH = 1.2  # of its base's radius: a wider part is leaves or a handle, and is no deeper for it
+THINNEST = 0.24  # of its height: a tall thing's least half depth, so that a row of them is not missed by a little
+BEARING_WIDTH = 0.85  # of its full width: the least that a block under a load is given
 BANDS = 3  # convex pieces from bottom to top, so that a bottle's neck is no wider than it looks
 FURNITURE_FRONT = 0.3  # of its height: the part of its underside that meets the floor
 FURNITURE_DEPTH = 0.2  # metres behind that
-SHRINK_STEPS, GENTLE_STEPS = 60, 4  # at most, for a pair that overlaps. The first few mostly take depth.
-GENTLE_SHRINK, SHRINK = 0.96, 0.9  # factors for one step
-CLEARANCE = 1e-3  # metres between two bodies at the start
 # A cut-out has one side, so a body may only turn about axes that keep that side to the camera.
 TOPPLE, SPIN = (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
 
@@ -46,21 +45,36 @@ def _octagon(flat: float) -> Array:
 ROUND, SQUARE = _octagon(0.41), _octagon(0.85)  # the cross-sections of a standing body
 
 
-def object_for(silhouette: Silhouette, camera: Camera, colours: Array) -> SceneObject:
+def object_for(
+    silhouette: Silhouette, camera: Camera, shaded: bool, rests: bool = False, bears: bool = False
+) -> SceneObject:
+    """`rests` and `bears` say that another object is under it, or on it. Only a stack's top can be a ball."""
     from_above = camera.pitch >= FROM_ABOVE
-    if silhouette.is_round and (not from_above or _is_shaded(silhouette, colours)):
+    if silhouette.is_round and not bears and (not from_above or shaded):
         return SceneObject(silhouette, "ball", _ball(silhouette, camera))
-    if from_above or silhouette.height < FLAT_ASPECT * silhouette.width * math.sin(math.radians(camera.pitch)):
+    is_flat = silhouette.height < FLAT_ASPECT * silhouette.width * math.sin(math.radians(camera.pitch))
+    if from_above or (is_flat and not rests and not bears):
         return SceneObject(silhouette, "lying", _lying(silhouette, camera))
     return SceneObject(silhouette, "standing", _standing(silhouette, camera))
 
 
-def _is_shaded(silhouette: Silhouette, colours: Array) -> bool:
-    """From above, a ball is darker at its rim than a coin is."""
-    rows, columns = np.nonzero(silhouette.mask)
-    out = np.hypot(rows - rows.mean(), columns - columns.mean()) / (silhouette.width / 2)
-    values = colours[rows, columns].mean(axis=1)
-    return bool(np.median(values[out > RIM]) < RIM_SHADE * np.median(values[out < MIDDLE]))
+def with_flat_top(item: SceneObject, height: float) -> SceneObject:
+    """As a block of this height, on which a load is steady."""
+    radius, depth, _ = item.body.half_size
+    half = max(radius, BEARING_WIDTH * float(np.abs(item.points[:, 0]).max()))
+    pieces = (prism(SQUARE * (half, depth), -height / 2, height / 2),)
+    return replace(item, body=replace(item.body, half_size=(half, depth, height / 2), pieces=pieces))
+
+
+def are_shaded(discs: Sequence[Silhouette], colours: Array) -> bool:
+    """From above, a ball is darker at its rim than a coin is. A picture's round things are judged together."""
+    shades = []
+    for disc in discs:
+        rows, columns = np.nonzero(disc.mask)
+        out = np.hypot(rows - rows.mean(), columns - columns.mean()) / (disc.width / 2)
+        values = colours[rows, columns].mean(axis=1) + 1
+        shades.append(np.median(values[out > RIM]) / np.median(values[out < MIDDLE]))
+    return bool(shades and np.percentile(shades, 35) < RIM_SHADE)
 
 
 def _ball(silhouette: Silhouette, camera: Camera) -> Body:
@@ -72,7 +86,9 @@ def _ball(silhouette: Silhouette, camera: Camera) -> Body:
     # The simulator uses a true sphere. These points serve only for its footprint and for overlap tests.
     outline = np.vstack([prism(ROUND * radius * 0.6, -radius, radius), prism(ROUND * radius, 0, 0)])
     volume = 4 / 3 * math.pi * radius**3
-    return Body("ball", (radius, radius, radius), (x, y), upright=False, pieces=(outline,), mass=DENSITY * volume)
+    return Body(
+        "ball", (radius, radius, radius), (x, y), upright=False, pieces=(outline,), mass=DENSITY * volume, lively=True
+    )
 
 
 def _lying(silhouette: Silhouette, camera: Camera) -> Body:
@@ -86,7 +102,9 @@ def _lying(silhouette: Silhouette, camera: Camera) -> Body:
     x, y = np.ptp(plan, axis=0) / 2
     pieces = (prism((plan - centre[:2]) * (1 - half / camera.position[2]), -half, half),)
     position = middle[0], middle[1]
-    return Body("hull", (x, y, half), position, hinges=(TOPPLE, SPIN), pieces=pieces, mass=2 * DENSITY * half * area)
+    body = Body("hull", (x, y, half), position, hinges=(TOPPLE, SPIN), pieces=pieces, mass=2 * DENSITY * half * area)
+    is_puck = abs(silhouette.area / (math.pi / 4 * silhouette.width * silhouette.height) - 1) < OVAL_ERROR
+    return replace(body, lively=is_puck)
 
 
 def _standing(silhouette: Silhouette, camera: Camera) -> Body:
@@ -109,8 +127,9 @@ def _standing(silhouette: Silhouette, camera: Camera) -> Body:
     weights = solid_radii**2
     half = float(weights @ heights / weights.sum())
     ring = SQUARE if _has_flat_bottom(silhouette) else ROUND
+    flatness = max(depth, THINNEST * silhouette.height) / silhouette.radius
     rings = [
-        np.column_stack([ring * _half_axes(span, depth / silhouette.radius, radius) + (span.mean(), 0), [z - half] * 8])
+        np.column_stack([ring * _half_axes(span, flatness, radius) + (span.mean(), 0), [z - half] * 8])
         for span, z in zip(spans, heights, strict=True)
     ]
     pieces = tuple(np.vstack(rings[3 * band : 3 * band + 4]) for band in range(BANDS))
@@ -142,38 +161,3 @@ def block_for(silhouette: Silhouette, camera: Camera) -> Array:
     # Three rows of points, one of them nudged sideways, so that even a single point gives a hull.
     rows = [plan + np.array(shift) for shift in ((0, 0), (0.001, FURNITURE_DEPTH), (0, FURNITURE_DEPTH / 2))]
     return prism(convex_hull(np.vstack(rows)), 0, 1)
-
-
-def separated(objects: Sequence[SceneObject]) -> list[SceneObject]:
-    """Shrinks bodies that overlap, which the simulator would throw apart. Depth shrinks most, as it is guessed."""
-    objects = list(objects)
-    for a, b in itertools.combinations(range(len(objects)), 2):
-        for attempt in range(SHRINK_STEPS):
-            if not _overlap(objects[a], objects[b]):
-                break
-            factors = (GENTLE_SHRINK if attempt < GENTLE_STEPS else SHRINK, SHRINK)
-            objects[a], objects[b] = _shrunk(objects[a], factors), _shrunk(objects[b], factors)
-    return objects
-
-
-def _overlap(a: SceneObject, b: SceneObject) -> bool:
-    pairs = itertools.product(a.body.pieces, b.body.pieces)
-    return any(intersect(first + a.centre, second + b.centre) for first, second in pairs)
-
-
-_AXES = np.array([*((math.cos(turn), math.sin(turn), 0) for turn in np.arange(12) * math.pi / 12), (0, 0, 1)])
-
-
-def intersect(a: Array, b: Array) -> bool:
-    """Whether two convex sets of points may meet: no upright or level plane separates them by CLEARANCE."""
-    first, second = a @ _AXES.T, b @ _AXES.T
-    return bool(
-        np.maximum(first.min(axis=0) - second.max(axis=0), second.min(axis=0) - first.max(axis=0)).max() < CLEARANCE
-    )
-
-
-def _shrunk(item: SceneObject, factors: tuple[float, float]) -> SceneObject:
-    body = item.body
-    scale = np.array([GENTLE_SHRINK] * 3 if item.form == "ball" else [*factors, 1.0])
-    x, y, z = body.half_size * scale
-    return replace(item, body=replace(body, half_size=(x, y, z), pieces=tuple(piece * scale for piece in body.pieces)))

@@ -4,7 +4,7 @@ An object that fell through a floor would look far worse than one that slid on, 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -13,7 +13,7 @@ from scipy.spatial import HalfspaceIntersection
 from ...base.types import Array
 from ...physics.camera import Camera
 from ...physics.simulator import prism
-from .geometry import convex_hull
+from .geometry import convex_hull, polygon_contains
 from .records import Edges, Surface
 from .silhouettes import Silhouette
 from .viewpoint import FROM_ABOVE
@@ -22,6 +22,7 @@ UNSEEN_EDGE = 6.0  # metres: an edge that is out of the picture is put this far 
 TABLE_HEIGHT = 1.5  # metres, if the floor is out of sight
 WALL_FACING = 0.6  # an edge of a floor is a wall if its outward normal points up the picture by more than this
 WALL_MARGIN, DROP_MARGIN = 8, 1  # pixels that are kept between an edge and what stands on the surface
+RUN_OFF = 2.5  # of an object's depth: the room that is left behind it where the wall's foot is not seen
 WALL_THICKNESS = 0.3  # metres, so that a fast object cannot pass through in one step
 HORIZON_SLOPE = 0.02  # an edge whose rays fall by less than this is too near the horizon to be placed
 STRAIGHT = 3.0  # pixels: a corner that bends an outline by less is dropped
@@ -34,6 +35,8 @@ EDGE_CONTRAST = 18  # levels of 255 by which they must differ
 LEG_LENGTH, BLOCK_HEIGHT = 0.2, 0.65
 LEG_COVER = 0.35  # legs fill less than this share of the space under a seat
 TOP_DEPTH = 0.4  # of its width: how far its top is guessed to reach in front of the object, and behind it
+# A shelf is this many times as wide as it is thick, fills this share of its box, and has objects on this top share.
+LEDGE_ASPECT, LEDGE_FILL, LEDGE_TOP = 4, 0.7, 0.4
 WIDEST_LEG = 0.12  # of its width: narrower parts are legs or slats, and not its top
 
 
@@ -43,18 +46,8 @@ def find_edges(surface: Surface | None, footprints: Sequence[Array], camera: Cam
     if surface is None or not surface.sure or (drop := _drop(surface, foot, camera)) is None:
         return Edges()
     top, inside = _top(surface, foot, camera), camera.on_floor(foot)[:2]
-    corners, lines, planes, walls = _simplified(top.hull), [], [], []
-    for ends in np.stack([corners, np.roll(corners, -1, axis=0)], axis=1):
-        normal = _outward(ends, corners.mean(axis=0))
-        is_wall = normal[1] < -WALL_FACING and not surface.stands_free and camera.pitch < FROM_ABOVE
-        # The edge is moved outwards until it clears every footprint, or for a drop their middles, which may overhang.
-        held = np.vstack([each if is_wall else (each + each.mean(axis=0)) / 2 for each in footprints])
-        line = ends + normal * max(0, ((held - ends[0]) @ normal).max() + (WALL_MARGIN if is_wall else DROP_MARGIN))
-        if _on_border(ends, top.mask.shape) or np.any(camera.rays(line)[:, 2] > -HORIZON_SLOPE):
-            continue
-        if not (surface.given or surface.stands_free or _is_visible(ends, normal, colours)):
-            continue
-        lines.append((line, is_wall))
+    lines, planes, walls = list(_lines(surface, top, footprints, camera, colours)), [], []
+    for line, is_wall in lines:
         on_floor = camera.on_floor(line)[:, :2]
         outward = _outward(on_floor, inside)
         if is_wall:
@@ -67,21 +60,69 @@ def find_edges(surface: Surface | None, footprints: Sequence[Array], camera: Cam
     return Edges(convex_hull(HalfspaceIntersection(np.array(planes), inside).intersections), drop, tuple(walls), lines)
 
 
+def _lines(
+    surface: Surface, top: Silhouette, footprints: Sequence[Array], camera: Camera, colours: Array
+) -> Iterator[tuple[Array, bool]]:
+    """Each edge's two pixels, and whether it is a wall."""
+    corners, held = _simplified(top.hull), np.vstack(footprints)
+    has_walls = not surface.stands_free and camera.pitch < FROM_ABOVE
+    # A level camera sees little of a top, so its far outline says nothing but that the wall is behind everything.
+    is_level = camera.pitch < FROM_ABOVE and not top.truncated[1]
+    is_level &= any(not polygon_contains(corners, each[each[:, 1].argmin()]) for each in footprints)
+    if is_level and has_walls:
+        row = min(top.box[1], *(each[:, 1].min() - WALL_MARGIN - RUN_OFF * np.ptp(each[:, 1]) for each in footprints))
+        yield np.array([[-top.mask.shape[1], row], [2 * top.mask.shape[1], row]]), True
+    for ends in np.stack([corners, np.roll(corners, -1, axis=0)], axis=1):
+        normal = _outward(ends, corners.mean(axis=0))
+        is_far = normal[1] < -WALL_FACING
+        is_wall = is_far and has_walls
+        # The edge is moved outwards until it clears every footprint, or for a drop their middles, which may overhang.
+        kept = held if is_wall else np.vstack([(each + each.mean(axis=0)) / 2 for each in footprints])
+        line = ends + normal * max(0, ((kept - ends[0]) @ normal).max() + (WALL_MARGIN if is_wall else DROP_MARGIN))
+        if (
+            (is_wall and is_level)
+            or _on_border(ends, top.mask.shape)
+            or np.any(camera.rays(line)[:, 2] > -HORIZON_SLOPE)
+        ):
+            continue
+        if surface.given or surface.stands_free or _is_visible(ends, normal, colours):
+            yield line, is_wall
+
+
 def _drop(surface: Surface, foot: Array, camera: Camera) -> float | None:
     """How far down the floor is, or None if the surface only lies on it, as a mat or a shadow does."""
     silhouette = surface.silhouette
     if surface.given or not surface.stands_free:
         return TABLE_HEIGHT
-    below = silhouette.mask[int(foot[1]) : silhouette.box[3], silhouette.box[0] : silhouette.box[2]]
-    has_legs = len(below) > LEG_LENGTH * silhouette.width and below[len(below) // 2 :].mean() < LEG_COVER
-    if camera.pitch >= FROM_ABOVE or not (has_legs or len(below) > BLOCK_HEIGHT * silhouette.width):
-        return TABLE_HEIGHT if silhouette.truncated[3] else None
+    below = silhouette.box[3] - int(foot[1])
+    if camera.pitch >= FROM_ABOVE or not _reaches_down(silhouette, foot[1]):
+        return TABLE_HEIGHT if silhouette.truncated[3] or _is_ledge(silhouette, foot) else None
     sin, cos = math.sin(math.radians(camera.pitch)), math.cos(math.radians(camera.pitch))
     return (
-        max(len(below) - TOP_DEPTH * silhouette.width * sin, 0.5 * len(below))
-        / cos
-        / float(camera.scale(camera.on_floor(foot)))
+        max(below - TOP_DEPTH * silhouette.width * sin, 0.5 * below) / cos / float(camera.scale(camera.on_floor(foot)))
     )
+
+
+def _reaches_down(surface: Silhouette, row: float) -> bool:
+    """Whether it has legs or a solid body below this row."""
+    below = surface.mask[int(row) : surface.box[3], surface.box[0] : surface.box[2]]
+    has_legs = len(below) > LEG_LENGTH * surface.width and below[len(below) // 2 :].mean() < LEG_COVER
+    return has_legs or len(below) > BLOCK_HEIGHT * surface.width
+
+
+def _is_ledge(surface: Silhouette, foot: Array) -> bool:
+    """Whether it is a shelf that is seen edge on: long, straight, and with nothing of it behind the object's foot."""
+    is_bar = (
+        surface.width > LEDGE_ASPECT * surface.height and surface.area > LEDGE_FILL * surface.width * surface.height
+    )
+    return bool(is_bar and foot[1] < surface.box[1] + LEDGE_TOP * surface.height)
+
+
+def is_mat(surface: Surface, thing: Silhouette) -> bool:
+    """Whether it only lies on another surface, as a saucer, a tray or a shadow does."""
+    mat, foot = surface.silhouette, np.array([thing.middle, thing.box[3]])
+    is_raised = mat.truncated[3] or _reaches_down(mat, foot[1]) or _is_ledge(mat, foot)
+    return surface.stands_free and not (is_raised and (surface.sure or mat.width > thing.width))
 
 
 def _top(surface: Surface, foot: Array, camera: Camera) -> Silhouette:

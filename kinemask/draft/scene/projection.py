@@ -30,11 +30,21 @@ def _turn(rotations: Array, item: SceneObject, camera: Camera) -> Array:
         return np.tile(np.eye(2), (len(rotations), 1, 1))
     topple = dead_zone(np.unwrap(np.arctan2(rotations[:, 0, 2], rotations[:, 2, 2])), WOBBLE)
     if item.form == "standing":
-        return _rotation(topple)
+        return _leaning(rotations[:, :, 2], item, camera)
     spin = np.arctan2(rotations[:, 1, 0], rotations[:, 1, 1])
     slant = np.diag([1, math.sin(math.radians(camera.pitch))])
     seen_topple = topple * math.cos(math.radians(camera.pitch))
     return np.asarray(_rotation(seen_topple) @ slant @ _rotation(-spin) @ np.linalg.inv(slant))
+
+
+def _leaning(axes: Array, item: SceneObject, camera: Camera) -> Array:
+    """The cut-out turns with its (T, 3) upright axis as that is seen, and shortens as it points at the camera."""
+    right, up = axes[:, 0], axes[:, 2] + dead_zone(axes[:, 1], WOBBLE) * math.tan(math.radians(camera.pitch))
+    girth = min(1.0, item.silhouette.width / item.silhouette.height)  # seen end on, it is still as long as it is wide
+    length = np.hypot(right, up)
+    turns = _rotation(dead_zone(np.unwrap(np.arctan2(right, up)), WOBBLE))
+    turns[..., 1] *= np.where(np.abs(axes[:, 1]) > WOBBLE, np.maximum(length, girth).clip(0, 1), 1)[:, None]
+    return turns
 
 
 def _rotation(clockwise: Array) -> Array:

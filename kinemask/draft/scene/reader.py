@@ -2,80 +2,91 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 
 import numpy as np
+from PIL import Image
+from scipy import ndimage
 
+from ...base import limits
 from ...base.types import Array, Mask, Size
 from ...errors import KineMaskError
 from ...physics.tuning import Tuning
 from ...picture import Fit, bounds, is_panorama
 from ...push import Push
 from ...runtime import Runtime
-from ...selection import Segmenter, View
-from .bodies import block_for, intersect, object_for, separated
+from ...selection import CELLS, Candidate, Segmenter, View, things
+from .amodal import whole_outlines
+from .arrangement import MOSTLY_NEW, Arrangement, arrange
+from .bodies import block_for
+from .cues import Looks
 from .edges import find_edges
+from .objects import Proposal
+from .overlaps import intersect, separated
 from .records import Scene, SceneObject, Surface
-from .relations import is_furniture
-from .search import Search
 from .silhouettes import Silhouette
+from .stacks import propped, stacked
 from .surface import find_surface
-from .viewpoint import SCENE_SIDE, camera_for, guess_pitch
+from .viewpoint import FROM_ABOVE, SCENE_SIDE, camera_for, guess_pitch
 
 PANORAMA_ZOOM = 8  # a panorama is read at up to this many times the usual length
-MOSTLY_NEW = 0.5  # the share of a given mask that must lie outside the earlier ones, or it repeats one of them
+DAB = 0.005  # of the largest painted patch: a smaller one is a slip of the brush
+HELD = 0.7  # of a pushed object lies inside a mask that holds it
 FULL_WIDTH = 0.9  # of the picture's top row: a surface that covers this much of it may be the wall
 
 
-class SceneReader:
-    """Its Scene gains objects as regions of the picture are explored."""
+def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime: Runtime) -> Scene:
+    """It depends on which objects are pushed, and never on how."""
+    tuning.check(push.picture.size)
+    fit = _scene_fit(push.picture.size)
+    given, surface, small = _given_objects(tuning, push, fit), _given_surface(tuning, push, fit), push.fitted(fit)
+    looks, regions, proposals = Looks(small.picture), [], []
 
-    def __init__(self, push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime: Runtime) -> None:
-        tuning.check(push.picture.size)
-        self._photo, self._segmenter, self._tuning, self._runtime = push.picture, segmenter, tuning, runtime
-        fit = _scene_fit(push.picture.size)
-        self._given, surface = _given_objects(tuning, push, fit), _given_surface(tuning, push, fit)
-        small = push.fitted(fit)
-        self._picture, self._pushed = small.picture, [Silhouette(mask) for mask in small.masks]
-        self._colours = np.asarray(small.picture, float)
-        self._surface = surface or find_surface(self._pushed[0], self._view)
-        self._search = Search(self._view, self._colours, self._pushed, self._surface) if self._given is None else None
-
-    @cached_property
-    def _view(self) -> View:
-        if self._segmenter is None:
+    @cache
+    def view() -> View:
+        if segmenter is None:
             raise KineMaskError("A draft needs a Segmenter, unless its Tuning gives both the objects and the surface.")
-        return self._segmenter.view(self._photo, self._runtime)
+        return segmenter.view(push.picture, runtime)
 
-    @property
-    def searches(self) -> bool:
-        return self._search is not None
+    # The user's objects add to those that are found, unless the user has described the whole scene.
+    if given is None or (len(tuning.objects) and surface is None):
+        tails = [(x, y) for x, y in (push.points / push.picture.size).tolist()]
+        regions = [*view().regions(tails, runtime.check), *(each for tail in tails for each in view().group_at(tail))]
+        masks = [
+            (each.mask(fit.target), each.confidence)
+            for each in things(_apart_from(regions, [*small.masks, *(each.mask for each in given or ())]))
+        ]
+        proposals = [Proposal(Silhouette(mask), confidence) for mask, confidence in masks if mask.any()]
+    pushed = [Silhouette(mask) for mask in small.masks]
+    arrangement = arrange(
+        pushed, given or [], proposals, looks, lambda foot: surface or find_surface(foot, view(), regions)
+    )
+    return _in_the_world(arrangement, small, looks, tuning)
 
-    def explore(self, region: Mask) -> bool:
-        """Looks for objects in a region of the Scene's picture, and says whether the Scene changed."""
-        return self._search is not None and self._search.explore(region, self._runtime)
 
-    def scene(self) -> Scene:
-        movable, furniture = self._silhouettes()
-        tuning, surface = self._tuning, self._surface
-        pitch = tuning.camera_angle or guess_pitch(movable, surface.silhouette if surface else None)
-        camera = camera_for(self._picture.size, pitch, movable)
-        objects = _weighted(separated([object_for(each, camera, self._colours) for each in movable]), tuning.masses)
-        # Furniture counts as standing on the surface, or the floor would seem to end where furniture hides it.
-        footprints = [*(item.footprint(camera) for item in objects), *(each.hull for each in furniture)]
-        edges = find_edges(surface, footprints, camera, self._colours)
-        obstacles = _clear_of(objects, [*edges.walls, *(block_for(each, camera) for each in furniture)])
-        return Scene(
-            self._picture, camera, objects, furniture, surface, edges, obstacles, tuning.friction, tuning.bounce
-        )
+def _in_the_world(arrangement: Arrangement, push: Push, looks: Looks, tuning: Tuning) -> Scene:
+    seen, furniture, surface = arrangement.objects, arrangement.furniture, arrangement.surface
+    outlines = whole_outlines(seen, arrangement.supports, looks)
+    supports = [tuple(map(seen.index, arrangement.supports.get(each, ()))) for each in seen]
+    pitch = tuning.camera_angle or guess_pitch(outlines, bool(supports[0]), surface.silhouette if surface else None)
+    supports = supports if pitch < FROM_ABOVE else [()] * len(seen)
+    camera = camera_for(push.picture.size, pitch, outlines)
+    bodies = separated(stacked(outlines, supports, camera, looks.colours), pitch >= FROM_ABOVE)
+    bodies = propped(_weighted(bodies, tuning.masses), len(push.masks))
+    objects = [replace(item, silhouette=silhouette) for item, silhouette in zip(bodies, seen, strict=True)]
+    grounded = [item for item in objects if not item.body.elevation]
+    grounded.sort(key=lambda item: abs(item.centre[1] - objects[0].centre[1]))
+    # Furniture counts as standing on the surface, or the floor would seem to end where furniture hides it.
+    footprints = [*(item.footprint(camera) for item in grounded), *(each.hull for each in furniture)]
+    edges = find_edges(surface, footprints, camera, looks.colours)
+    obstacles = _clear_of(objects, [*edges.walls, *(block_for(each, camera) for each in furniture)])
+    return Scene(push.picture, camera, objects, furniture, surface, edges, obstacles, tuning.friction, tuning.bounce)
 
-    def _silhouettes(self) -> tuple[list[Silhouette], list[Silhouette]]:
-        """Of the objects that can move, and of the furniture."""
-        if self._search is None:
-            return [*self._pushed, *(self._given or [])], []
-        found = self._search.found
-        furniture = [each for each in found if is_furniture(each, self._pushed)]
-        return [*self._search.pushed, *(each for each in found if each not in furniture)], furniture
+
+def _apart_from(regions: Sequence[Candidate], certain: Sequence[Mask]) -> list[Candidate]:
+    """Without the masks that hold a certain object. They are that object, or a group that would hide its neighbours."""
+    cells = [np.asarray(Image.fromarray(mask).resize((CELLS, CELLS))) for mask in certain]
+    return [each for each in regions if not any(mask.any() and each.cells[mask].mean() > HELD for mask in cells)]
 
 
 def _scene_fit(source: Size) -> Fit:
@@ -92,11 +103,20 @@ def _given_objects(tuning: Tuning, push: Push, fit: Fit) -> list[Silhouette] | N
     if tuning.objects is None:
         return None
     objects, taken = [], fit.mask(np.asarray(push.masks.any(axis=0)))
-    for mask in map(fit.mask, tuning.objects):
+    masks = [fit.mask(mask) for mask in tuning.objects]
+    for mask in _patches(masks[0]) if len(masks) == 1 else masks:
         if np.count_nonzero(mask & ~taken) > MOSTLY_NEW * np.count_nonzero(mask):
             objects.append(Silhouette(mask & ~taken))
             taken = taken | mask
     return objects
+
+
+def _patches(layer: Mask) -> list[Mask]:
+    """A painter puts several objects on one layer. They are taken from left to right, and stray dabs are dropped."""
+    labels, _ = ndimage.label(layer, np.ones((3, 3)))
+    areas = np.bincount(labels.ravel())[1:]
+    largest = [int(index) + 1 for index in np.argsort(-areas)[: limits.OBJECTS] if areas[index] > DAB * areas.max()]
+    return sorted((labels == number for number in largest), key=bounds)
 
 
 def _given_surface(tuning: Tuning, push: Push, fit: Fit) -> Surface | None:
@@ -118,4 +138,5 @@ def _weighted(objects: list[SceneObject], factors: Sequence[float]) -> list[Scen
 
 def _clear_of(objects: Sequence[SceneObject], obstacles: Sequence[Array]) -> tuple[Array, ...]:
     """Drops any obstacle that an object starts inside, since the simulator would throw that object out."""
-    return tuple(each for each in obstacles if not any(intersect(each, item.points + item.centre) for item in objects))
+    bodies = [np.vstack(item.body.pieces) + item.centre for item in objects]
+    return tuple(each for each in obstacles if not any(intersect(each, points) for points in bodies))

@@ -4,15 +4,16 @@ Masks and other pixels are at the size of the Scene's own picture. The world is 
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from PIL import Image
 
-from ...base.types import Array
+from ...base.types import Array, Mask
 from ...physics.camera import Camera
 from ...physics.simulator import Body
-from .geometry import convex_hull
+from .geometry import convex_hull, polygon_mask
 from .silhouettes import Silhouette
 
 Form = Literal["standing", "lying", "ball"]
@@ -25,15 +26,24 @@ class SceneObject:
     silhouette: Silhouette
     form: Form
     body: Body
+    supports: tuple[int, ...] = ()  # the numbers of the objects that it rests on, if it is off the surface
 
     @property
     def centre(self) -> Array:
-        return np.array([*self.body.position, self.body.half_size[2]])
+        return np.array([*self.body.position, self.body.elevation + self.body.half_size[2]])
 
-    @property
+    @cached_property
     def points(self) -> Array:
-        """Its body's corners, relative to its centre."""
-        return np.vstack(self.body.pieces)
+        """Its corners, relative to its centre. They are no deeper than it looks, though its body may be."""
+        points = np.vstack(self.body.pieces)
+        reach = self.body.half_size[1] if self.form == "standing" else np.inf
+        return np.asarray(points.clip((-np.inf, -reach, -np.inf), (np.inf, reach, np.inf)))
+
+    @cached_property
+    def extent(self) -> tuple[Array, Array]:
+        """The lowest and highest corners of the box around its body, in the world."""
+        corners = np.vstack(self.body.pieces) + self.centre
+        return corners.min(axis=0), corners.max(axis=0)
 
     def footprint(self, camera: Camera) -> Array:
         """The outline of its base, in pixels."""
@@ -48,6 +58,11 @@ class Surface:
     silhouette: Silhouette  # with its legs and back, if it is a chair
     sure: bool  # its outline is reliable enough to take edges from
     given: bool = False  # the user painted it, and so it marks the top alone
+
+    @cached_property
+    def ground(self) -> Mask:
+        """With the places that objects and their shadows hide."""
+        return polygon_mask(self.silhouette.hull, self.silhouette.mask.shape)
 
     @property
     def stands_free(self) -> bool:

@@ -9,11 +9,13 @@ from scipy import ndimage
 
 from ...base.types import Array, Mask, PixelBox
 from ...picture import bounds
-from .geometry import convex_hull, crop, dilate
+from ...selection import convexity
+from .geometry import convex_hull, crop, dilate, polygon_mask
 
 BORDER_MARGIN = 2  # pixels: SAM2's mask of an object that leaves the picture can stop this short of the border
 # An object's base is its lowest rows: at most these shares of its height and of its width.
 BASE_OF_HEIGHT, BASE_OF_WIDTH = 0.5, 0.6
+FOOT = 0.25  # of its height: the part of its underside that may touch what it stands on
 SMALLEST_CIRCLE = 8  # pixels across: any smaller blob would fit a circle
 CIRCLE_ASPECT = 0.85, 1.15  # width over height, which leaves room for perspective
 CIRCLE_PERCENTILE = 80  # of the outline must lie on the circle, since the rest may merge with its shadow
@@ -73,6 +75,11 @@ class Silhouette:
         return np.column_stack([columns + self.box[0] + 0.5, self.box[3] - part[::-1].argmax(axis=0)[columns]])
 
     @cached_property
+    def base(self) -> Array:
+        """(K, 2): the low part of its underside."""
+        return np.asarray(self.underside[self.underside[:, 1] >= self.box[3] - FOOT * self.height])
+
+    @cached_property
     def span(self) -> tuple[float, float]:
         """The left and right of its base. Leaves and handles may reach further, but it does not stand on them."""
         lower = self.rows[-math.ceil(min(BASE_OF_HEIGHT * self.height, BASE_OF_WIDTH * self.width)) :]
@@ -94,18 +101,39 @@ class Silhouette:
         )
 
     @cached_property
+    def filled_hull(self) -> Mask:
+        """Its convex hull, within its box."""
+        return polygon_mask(self.hull - self.box[:2], (self.height, self.width))
+
+    @cached_property
+    def raggedness(self) -> tuple[float, float]:
+        """Of its upper and its lower half: the outline's length over the convex hull's, which leaves raise."""
+        upper, lower = (convexity(half)[1] for half in np.array_split(crop(self.mask, self.box), 2))
+        return upper, lower
+
+    @cached_property
     def is_round(self) -> bool:
         part = np.pad(crop(self.mask, self.box), 1)
-        rim = np.argwhere(part & ~ndimage.binary_erosion(part)).astype(float)
-        fit = np.linalg.lstsq(np.column_stack([2 * rim, np.ones(len(rim))]), np.square(rim).sum(axis=1), rcond=None)[0]
-        radii = np.linalg.norm(rim - fit[:2], axis=1)
-        error = np.percentile(np.abs(radii - np.median(radii)), CIRCLE_PERCENTILE)
+        *_, error = fit_circle(np.argwhere(part & ~ndimage.binary_erosion(part)).astype(float))
         fits = error < CIRCLE_ERROR[0] + CIRCLE_ERROR[1] * self.width
         return bool(
             fits and self.width >= SMALLEST_CIRCLE and CIRCLE_ASPECT[0] < self.width / self.height < CIRCLE_ASPECT[1]
         )
 
+    def distance(self, other: "Silhouette") -> float:
+        """Between the middles of their boxes."""
+        return float(np.linalg.norm(np.subtract(self.box, other.box).reshape(2, 2).mean(axis=0)))
+
     def touches(self, other: "Silhouette", reach: int = TOUCH_GAP) -> bool:
         box = self.around(reach + 1)
         near = crop(other.mask, box)
         return bool(near.any() and (dilate(crop(self.mask, box), reach) & near).any())
+
+
+def fit_circle(points: Array) -> tuple[Array, float, float]:
+    """The centre and radius of the circle through these (K, 2) points, and how far most of them stray from it."""
+    terms = np.column_stack([2 * points, np.ones(len(points))])
+    centre = np.linalg.lstsq(terms, np.square(points).sum(axis=1), rcond=None)[0][:2]
+    radii = np.linalg.norm(points - centre, axis=1)
+    radius = float(np.median(radii))
+    return centre, radius, float(np.percentile(np.abs(radii - radius), CIRCLE_PERCENTILE))

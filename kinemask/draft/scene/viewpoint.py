@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import theilslopes
 
 from ...base.types import Size
 from ...physics.camera import Camera
@@ -12,10 +13,12 @@ from .silhouettes import Silhouette
 SCENE_SIDE = 720  # pixels: the longer side of a Scene's picture, which is taken to span a metre
 FOCAL = 1.5  # of the longer side, like a 54 mm lens
 LOWEST_PITCH = 20.0  # degrees. From lower still, a pixel's error in an outline would be a wide miss on the floor.
-HIGHEST_SIDE_PITCH = 50.0  # degrees: the most that is guessed for a picture that shows the objects' sides
 FROM_ABOVE = 60.0  # degrees: from here up, a silhouette is taken for an object's top, not its side
 # Degrees. The first guesses for a view from above, for a side view that the surface fills, and for any other.
 TOP_PITCH, STEEP_PITCH, USUAL_PITCH = 75.0, 40.0, 22.0
+ROUND_VOTE, TURNED_VOTE = 0.6, 3.0  # the weights of a circle and of a turned rectangle as votes for a view from above
+FEWEST_BALLS, BALL_ROWS = 4, 0.12  # to tell the angle by their sizes, and the share of the picture that they must span
+BALL_SIZE_ERROR = 0.08  # in log width: a ball that is further from the fitted line is of another size
 RECTANGULAR = 0.85  # the share of its smallest enclosing rectangle that a rectangle fills
 TURNED = 5  # degrees off the picture's axes. An unturned rectangle could as well be a box from the side.
 ARC_WIDTH = 0.75  # of a base's radius: the middle part of its lower edge, to which an ellipse is fitted
@@ -31,21 +34,33 @@ def camera_for(size: Size, pitch: float, silhouettes: Sequence[Silhouette]) -> C
     return Camera(size, pitch, 2 * math.degrees(math.atan(size[0] / 2 / focal)), size[0] / SCENE_SIDE)
 
 
-def guess_pitch(silhouettes: Sequence[Silhouette], surface: Silhouette | None) -> float:
-    """Degrees below the horizon. The further down a camera looks, the more floor it sees and the rounder a base is."""
-    fills_picture = surface is not None and all(surface.truncated)
-    if fills_picture and 2 * sum(map(_may_be_seen_from_above, silhouettes)) > len(silhouettes):
-        return TOP_PITCH
-    angles = [angle for silhouette in silhouettes if (angle := _base_angle(silhouette)) is not None]
-    return float(
-        np.clip(np.mean([STEEP_PITCH if fills_picture else USUAL_PITCH, *angles]), LOWEST_PITCH, HIGHEST_SIDE_PITCH)
-    )
+def guess_pitch(silhouettes: Sequence[Silhouette], is_stacked: bool, surface: Silhouette | None) -> float:
+    """Degrees below the horizon, as a weighted mean of votes, so that one more object changes it little."""
+    fills_picture = surface is not None and all(surface.truncated) and not is_stacked
+    votes = [(STEEP_PITCH if fills_picture else USUAL_PITCH, 1.0)]
+    votes += [(angle, 1.0) for silhouette in silhouettes if (angle := _base_angle(silhouette)) is not None]
+    if fills_picture:
+        votes += [(TOP_PITCH, ROUND_VOTE if each.is_round else TURNED_VOTE * _is_turned(each)) for each in silhouettes]
+    votes += _ball_size_votes([each for each in silhouettes if each.is_round])
+    angles, weights = np.array(votes).T
+    return float(np.clip(np.average(angles, weights=weights), LOWEST_PITCH, TOP_PITCH))
 
 
-def _may_be_seen_from_above(silhouette: Silhouette) -> bool:
-    """From above, a circle stays one, and a square or a rectangle has right angles however it is turned."""
-    if silhouette.is_round:
-        return True
+def _ball_size_votes(balls: Sequence[Silhouette]) -> list[tuple[float, float]]:
+    """Equal balls look larger further down the picture, and the more so the lower the camera is."""
+    if len(balls) < FEWEST_BALLS:
+        return []
+    side = max(balls[0].mask.shape)
+    rows, sizes = np.array([((each.box[1] + each.box[3]) / 2 / side, math.log(each.width)) for each in balls]).T
+    if np.ptp(rows) < BALL_ROWS:
+        return []
+    slope, intercept, *_ = theilslopes(sizes, rows)
+    alike = int(np.sum(np.abs(sizes - slope * rows - intercept) < BALL_SIZE_ERROR))
+    return [(math.degrees(math.atan2(1, FOCAL * max(slope, 0))), 2.0 * alike)] * (alike >= FEWEST_BALLS)
+
+
+def _is_turned(silhouette: Silhouette) -> bool:
+    """Whether it is a rectangle at an angle. Only from above does a box keep its right angles however it is turned."""
     corners = silhouette.hull
     sides = np.roll(corners, -1, axis=0) - corners
     along = sides / np.linalg.norm(sides, axis=1, keepdims=True)

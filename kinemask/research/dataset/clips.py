@@ -70,7 +70,7 @@ class Truth:
     def push(self, picture: NDArray[np.uint8]) -> Push:
         masks = self.masks(0, self.pushed)
         points = np.array([np.argwhere(mask).mean(axis=0)[::-1] + 0.5 for mask in masks])
-        return Push(Image.fromarray(picture), masks, points, self.arrows[0, self.pushed])
+        return Push(Image.fromarray(picture), masks, points, self.arrows[0, self.pushed], np.ones(len(masks)))
 
 
 @dataclass(frozen=True)

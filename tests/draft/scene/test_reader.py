@@ -50,5 +50,5 @@ def test_a_stored_scene_alone_gives_the_same_motion_and_frames(segmenter, exampl
     stored = pickle.dumps(simulation.scene)
     assert b"selection" not in stored
     scene = pickle.loads(stored)
-    again = draft.Simulation(push, scene, move(scene, push.velocities))
+    again = draft.Simulation(push, scene, move(scene, push))
     np.testing.assert_array_equal(*(draft.render(Stage(each, SIZE, 12, 8)).frames for each in (simulation, again)))

@@ -36,11 +36,12 @@ def test_one_drag_selects_and_aims_and_shows_the_mask_that_a_run_uses(canvas, se
     assert canvas.page.locator(".kinemask-speed:visible").inner_text() == f"{drawn.velocity(example.size)[1]:.0%}"
 
 
-def test_a_new_length_or_direction_asks_sam2_nothing_and_stops_at_full_speed(canvas):
+def test_a_new_length_or_direction_asks_sam2_nothing_and_stops_at_the_hardest_push(canvas):
     canvas.open(arrows=[arrow(TIN, (245, 212))])
     canvas.mask_requests.clear()
-    canvas.drag((245, 212), (145, 470))
-    assert pixels(canvas, "head") == [(145, 212 + 180)]
+    canvas.drag((245, 212), (715, 212))
+    assert pixels(canvas, "head") == [(145 + 540, 212)]
+    assert canvas.page.locator(".kinemask-speed:visible").inner_text() == "300% in a draft"
     assert (len(canvas.masks()), canvas.mask_requests) == (1, [])
 
 

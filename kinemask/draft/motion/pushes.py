@@ -1,0 +1,69 @@
+"""Applies a push where it is drawn: high on a tall thing it tips, and off-centre on a flat one it spins."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...base.types import Array
+from ...physics.camera import Camera
+from ...physics.impulses import launch_velocity
+from ...physics.simulator import GRAVITY, Body, Finger
+from ..scene import SceneObject
+from ..scene.cues import ramp
+from ..scene.projection import dead_zone
+
+TIPPING_HEIGHT = 0.15, 0.33  # of the way from its centre of mass to its top: from a push that slides to one that tips
+TIPPING_ASPECT = 1.1, 1.6  # its height over its base's width: from a thing that slides anyway to one that tips
+TIPPING_STRENGTH, LOADED_STRENGTH = 1.3, 20  # in the object's own weights: the most that a finger presses
+TIPPING_PATIENCE = 2.0  # a tipping finger presses for this many times as long as a free run to the arrow's head takes
+STRUCK_ROLLING = 0.12  # a struck ball's resistance, which is low so that a rack scatters on a share of one ball's speed
+GRIP, GRIPPING_ASPECT = 0.9, 1.7  # the friction under a thing that is this tall for its width, so that a blow fells it
+CENTRED = 0.3  # of a flat thing's half width: a push that passes this near its centre was meant to go through it
+CLEARING_WIDTHS = 1.1  # a thing under a load is driven for this many of its widths, or the load would hold it back
+
+
+def pushed(item: SceneObject, tail: Array, arrow: Array, lift: float, loaded: bool, camera: Camera) -> Body:
+    """`tail` and `arrow` are in pixels. A `loaded` object has another resting on it."""
+    velocity = np.array(launch_velocity(item.centre, arrow, lift, item.form == "ball", camera))
+    body, along = replace(item.body, velocity=tuple(velocity)), velocity * (1, 1, 0)
+    if (speed := float(np.linalg.norm(along))) < 1e-6:
+        return body
+    seconds = float(np.linalg.norm(arrow) / camera.scale(item.centre)) / speed  # to the arrow's head
+    if loaded:
+        clear = 2 * CLEARING_WIDTHS * body.half_size[0] / speed
+        return replace(body, finger=Finger(0, along, min(seconds, clear), LOADED_STRENGTH))
+    if item.form == "standing":
+        return _tipped(item, body, tail, seconds, camera)
+    return _spun(item, body, tail, camera) if item.form == "lying" else body
+
+
+def unpushed(item: SceneObject, is_stacked: bool, in_chain: bool) -> Body:
+    """What stands alone sleeps until it is touched. A stack stays awake, so that it falls when its support goes.
+
+    `in_chain` says that a push tips something over. Tall things then grip the floor, so that they fall and not slide.
+    """
+    is_tall = item.form == "standing" and np.ptp(item.points[:, 2]) > GRIPPING_ASPECT * 2 * item.body.half_size[0]
+    return replace(item.body, asleep=not is_stacked, grip=GRIP * (is_tall and in_chain), rolling=STRUCK_ROLLING)
+
+
+def _tipped(item: SceneObject, body: Body, tail: Array, seconds: float, camera: Camera) -> Body:
+    """The slide is blended with a turn about its front edge."""
+    (radius, _, centre), along = body.half_size, np.multiply(body.velocity, (1, 1, 0))
+    top, ray, speed = centre + item.points[:, 2].max(), camera.rays(tail), float(np.linalg.norm(along))
+    height = camera.position[2] + ray[2] * (item.centre[1] - camera.position[1]) / ray[1] - body.elevation
+    height = float(np.clip(height, centre, top))
+    share = ramp((height - centre) / max(top - centre, 1e-6), *TIPPING_HEIGHT) * ramp(top / radius / 2, *TIPPING_ASPECT)
+    # Any faster, and it would leave the floor instead of turning on it.
+    spin = np.cross((0, 0, 1), along / speed) * min(speed / height, math.sqrt(GRAVITY / math.hypot(radius, centre)))
+    turning = np.cross(spin, np.array([0, 0, centre]) - radius * along / speed)
+    body = replace(body, velocity=tuple(body.velocity + share * (turning - along)), spin=tuple(share * spin))
+    finger = Finger(height - centre, along, TIPPING_PATIENCE * seconds, TIPPING_STRENGTH)
+    return replace(body, finger=finger, grip=GRIP) if share > 0.5 else body
+
+
+def _spun(item: SceneObject, body: Body, tail: Array, camera: Camera) -> Body:
+    offset = camera.on_floor(tail) - camera.on_floor(camera.project(item.centre))
+    speed, size = math.hypot(*body.velocity[:2]), math.hypot(*body.half_size[:2]) / math.sqrt(2)
+    arm = float(dead_zone(np.cross(offset, body.velocity)[2] / speed, CENTRED * size))
+    return replace(body, spin=(0, 0, speed * arm / (size**2 + arm**2)))

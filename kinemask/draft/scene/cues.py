@@ -1,0 +1,133 @@
+"""Measurements of a silhouette against another, or against the picture. Each runs from 0 to 1, and decides nothing."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from ...base.types import Array
+from .geometry import crop, dilate, erode
+from .silhouettes import Silhouette
+
+UNLIKE_SIZE = 1.8  # two silhouettes have nothing in common once a side of one is this many times the other's
+FINE, COARSE = 1.0, 3.0  # pixels: the two blurs at which an outline's slope is measured
+OUTLINE_SLACK = 2  # pixels by which SAM2's outline may miss the real one
+SURROUNDINGS = 12  # pixels around a mask that are compared with it
+DISTINCT_COLOUR = 10, 35  # levels of 255: two colours are the same below the first, and clearly differ above the second
+SAME_COLOUR = 18  # levels of 255 by which the tiles of one wall differ
+ECHO = 0.15, 0.5  # the correlation of a reflection with its object, from none to clear
+ECHO_CONTRAST = 0.95, 0.75  # its contrast as a share of its object's, from the same to clearly less
+SHADOW_TINT = 14, 22  # degrees between two colours in RGB: a shadow turns the floor's by less, and paint by more
+SHADOW_DEPTH = 0.08, 0.25  # log brightness below the floor's: from no darker to clearly darker
+SHADOW_SPREAD = 0.5, 0.9  # its brightness varies by less than these shares of its darkness: from even to patterned
+
+
+def ramp(value: float, low: float, high: float) -> float:
+    """0 at `low`, 1 at `high`, and a straight line between. `high` may be the smaller."""
+    return float(np.clip((value - low) / (high - low), 0, 1))
+
+
+def likeness(a: Silhouette, b: Silhouette) -> float:
+    """How alike their widths and heights are."""
+    return ramp(max(abs(math.log(a.width / b.width)), abs(math.log(a.height / b.height))), math.log(UNLIKE_SIZE), 0)
+
+
+def inside_hull(part: Silhouette, whole: Silhouette) -> int:
+    """How many of the part's pixels are inside the whole's convex hull. What hides an object leaves such a dent."""
+    return int(np.count_nonzero(crop(part.mask, whole.box) & whole.filled_hull))
+
+
+def mirrored(lower: Silhouette, upper: Silhouette) -> float:
+    """How well `lower` repeats the outline of `upper`, upside down and right under it."""
+    rows = min(lower.height, upper.height)
+    above, below = upper.rows[::-1][:rows], lower.rows[:rows]
+    shared = (np.minimum(above[:, 1], below[:, 1]) - np.maximum(above[:, 0], below[:, 0])).clip(0).sum()
+    fit = shared / max(1, (np.maximum(above[:, 1], below[:, 1]) - np.minimum(above[:, 0], below[:, 0])).sum())
+    return float(fit) * (lower.box[3] > upper.box[3] and lower.box[1] - upper.box[3] < upper.height / 2)
+
+
+class Looks:
+    """The picture's colours and edges around any silhouette."""
+
+    def __init__(self, picture: Image.Image) -> None:
+        self.colours = np.asarray(picture, np.float32)
+
+    @cached_property
+    def _slopes(self) -> list[Array]:
+        """At each blur, the steepest change of any channel near each pixel."""
+        slopes = []
+        for blur in (FINE, COARSE):
+            down, across = np.gradient(ndimage.gaussian_filter(self.colours, (blur, blur, 0)), axis=(0, 1))
+            slopes.append(ndimage.maximum_filter(np.hypot(down, across).max(axis=2), 2 * OUTLINE_SLACK + 1))
+        return slopes
+
+    def outline(self, silhouette: Silhouette) -> tuple[float, float]:
+        """Its contrast in levels a pixel, and its focus, which is 0 for a smooth slope and about 1.5 for a step."""
+        box = silhouette.around(1)
+        mask = crop(silhouette.mask, box)
+        rim = mask & ~erode(mask, 1)
+        if not rim.any():
+            return 1.0, 1.0
+        fine, coarse = (crop(slopes, box)[rim] for slopes in self._slopes)
+        return float(np.median(fine)) + 0.1, max(0.05, float(np.median(fine / (coarse + 0.3))) - 1)
+
+    def colour(self, silhouette: Silhouette) -> Array:
+        box = silhouette.box
+        return np.asarray(np.median(crop(self.colours, box)[crop(silhouette.mask, box)][::3], axis=0))
+
+    def difference(self, a: Silhouette, b: Silhouette) -> float:
+        return ramp(float(np.abs(self.colour(a) - self.colour(b)).max()), *DISTINCT_COLOUR)
+
+    def shade(self, silhouette: Silhouette, owner: Silhouette) -> float:
+        """How much it looks like its surroundings in `owner`'s shadow: darker, even, and of much the same hue."""
+        box = silhouette.around(SURROUNDINGS)
+        inside, pixels = crop(silhouette.mask, box), crop(self.colours, box) + 10  # so that black's noise counts little
+        around = pixels[~dilate(inside, OUTLINE_SLACK) & ~crop(owner.mask, box)]
+        if not around.size:
+            return 0.0
+        lit, (low, middle, high) = (
+            np.percentile(around, 65, axis=0),
+            np.percentile(pixels[inside], (25, 50, 75), axis=0),
+        )
+        turn = math.degrees(math.acos(min(1.0, lit @ middle / np.linalg.norm(lit) / np.linalg.norm(middle))))
+        even = ramp((high - low).mean() / max(1, (lit - middle).mean()), *SHADOW_SPREAD[::-1])
+        return ramp(np.log(lit / middle).mean(), *SHADOW_DEPTH) * ramp(turn, *SHADOW_TINT[::-1]) * even
+
+    def blend(self, silhouette: Silhouette) -> float:
+        """The share of its surroundings that have its own colour, as a tile's or a plank's do."""
+        box = silhouette.around(SURROUNDINGS)
+        inside = crop(silhouette.mask, box)
+        around = crop(self.colours, box)[dilate(inside, SURROUNDINGS) & ~dilate(inside, SURROUNDINGS // 2)]
+        return float(np.mean(np.abs(around - self.colour(silhouette)).max(axis=1) < SAME_COLOUR)) if len(around) else 0
+
+    def echo(self, lower: Silhouette, upper: Silhouette) -> float:
+        """How well `lower` repeats the colours of `upper` upside down, and more dimly."""
+        rows, left, right = (
+            min(lower.height, upper.height),
+            max(lower.box[0], upper.box[0]),
+            min(lower.box[2], upper.box[2]),
+        )
+        above, below = (self.colours[top : top + rows, left:right] for top in (upper.box[3] - rows, lower.box[1]))
+        a, b = ((each - each.mean(axis=(0, 1))).ravel() + 1e-3 for each in (above[::-1], below))
+        dimming = float(np.linalg.norm(b) / np.linalg.norm(a))
+        return ramp(float(a @ b / (a @ a)) / dimming, *ECHO) * ramp(dimming, *ECHO_CONTRAST)
+
+
+def flanked(silhouette: Silhouette, others: list[Silhouette]) -> float:
+    """The share of its rows that have one of these right beside both ends, as a slit between two objects has."""
+    rows, width = np.arange(silhouette.box[1], silhouette.box[3]), silhouette.mask.shape[1]
+    ends = (silhouette.rows + np.array([-1, 1]) * 3 * OUTLINE_SLACK).clip(0, width - 1).astype(int)
+    return (
+        float(np.any([each.mask[rows[:, None], ends] for each in others], axis=0).all(axis=1).mean()) if others else 0
+    )
+
+
+def hemmed(silhouette: Silhouette, others: list[Silhouette]) -> float:
+    """The share of its outline that runs along these, as a gap between objects or in a handle does."""
+    box = silhouette.around(3 * OUTLINE_SLACK)
+    inside = crop(silhouette.mask, box)
+    rim = dilate(inside, 2 * OUTLINE_SLACK) & ~dilate(inside, OUTLINE_SLACK)
+    theirs = np.any([np.zeros_like(rim), *(crop(each.mask, box) for each in others)], axis=0)
+    return np.count_nonzero(rim & theirs) / max(1, np.count_nonzero(rim))

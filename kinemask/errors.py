@@ -1,7 +1,6 @@
 """The one error that users see, and the checks for missing packages."""
 
 import importlib.util
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -27,15 +26,6 @@ def require_train_extra() -> None:
         )
 
 
-def require_python() -> None:
-    """ComfyUI also runs on Python 3.10, for which our libraries have no release."""
-    if sys.version_info < (3, 11):  # noqa: UP036
-        raise KineMaskError(
-            f"KineMask needs Python 3.11 or later, and this is {sys.version_info[0]}.{sys.version_info[1]}. "
-            "Install ComfyUI with a later Python."
-        )
-
-
 def how_to_install(package: str) -> str:
     """Without --no-binary torch, pip may replace a torch for the GPU with one for the CPU."""
     return f"With the Python that runs KineMask, run: python -m pip install --upgrade {package} --no-binary torch"
@@ -44,7 +34,6 @@ def how_to_install(package: str) -> str:
 @contextmanager
 def required(package: str) -> Iterator[None]:
     """Wraps the import of a package that only some nodes need, to say how to mend it."""
-    require_python()
     try:
         yield
     except Exception as error:  # a broken install raises anything, not just ImportError

@@ -14,7 +14,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from .base import limits
 from .base.types import Box, Mask, PixelBox, Point, Size
-from .errors import KineMaskError, first_line, require_python
+from .errors import KineMaskError, first_line
 
 SAM2_SIDE = 1024  # SAM2 sees every picture stretched to this square
 PANORAMA = 2.5  # the ratio of sides above which a picture is a panorama. A cinema screen's is 2.4.
@@ -29,7 +29,6 @@ def read_picture(path: Path | str) -> Image.Image:
 @contextmanager
 def open_picture(path: Path | str) -> Iterator[Image.Image]:
     """A still picture of a size that we accept, not yet decoded."""
-    require_python()
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             file = Image.open(path)

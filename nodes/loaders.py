@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..kinemask.base import defaults
-from ..kinemask.errors import require_python
+from ..kinemask.errors import KineMaskError
 from . import host, models, wires
 
 FROM_FILE = "from the file"
@@ -21,7 +21,13 @@ KERNEL_INPUTS = {
 
 
 def _found(menu: models.ModelMenu, name: str | None) -> bool | str:
-    return wires.validated(require_python, lambda: name is None or menu.find(str(name)))
+    """True, or the refusal, as the host wants it when a job is queued."""
+    try:
+        if name is not None:
+            menu.find(str(name))
+    except KineMaskError as error:
+        return str(error)
+    return True
 
 
 class _Loader(wires.Node):

@@ -7,7 +7,7 @@ import torch
 
 from ..kinemask.base import limits
 from ..kinemask.base.lists import parse_masses
-from ..kinemask.base.types import Signal
+from ..kinemask.base.types import Array, Signal
 from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import Fit
 from ..kinemask.push import check_mask_size, check_not_inverted
@@ -161,9 +161,10 @@ class ApplyControlNet(wires.Node):
             return draft.velocity_masks(draft.Stage(velocity.dense, size, frames, WAN_5B_FPS, host.HostRuntime().check))
         if controlnet.encoding != goal_force.SIGNAL:
             return signals.CONTROL_SIGNALS[controlnet.encoding](push.fitted(fit), frames)
-        others = []
+        others: list[Array] = []
         if objects is not None and (masks := wires.to_masks(objects)).any():
             check_mask_size(masks, push.picture.size, "objects' mask")
             check_not_inverted(masks)
-            others = [np.array(fit.to_target(np.argwhere(mask).mean(axis=0)[::-1])) for mask in masks if mask.any()]
+            centres = [np.argwhere(mask).mean(axis=0) for mask in masks if mask.any()]
+            others = [np.array(fit.to_target((x, y))) for y, x in centres]
         return signals.goal_force(push.fitted(fit), frames, arrow == "goal", parse_masses(masses), others)

@@ -4,7 +4,6 @@ import asyncio
 import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from aiohttp import web
 
@@ -12,7 +11,6 @@ from ..kinemask.arrows import Arrow, parse_arrows
 from ..kinemask.errors import KineMaskError
 from .previews import NoObjectError, Previews
 
-T = TypeVar("T")
 WAITING_REQUESTS = 16
 REQUEST_BYTES = 8192
 
@@ -24,7 +22,7 @@ class _Worker:
         self.pool = ThreadPoolExecutor(1, "kinemask")
         self._waiting = 0
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         if self._waiting >= WAITING_REQUESTS:
             raise web.HTTPTooManyRequests(text="Too many previews are waiting. Try again in a moment.")
         self._waiting += 1

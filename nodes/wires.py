@@ -1,7 +1,6 @@
 """The types on the wires between nodes, and conversions from the host's tensors and file names."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -14,7 +13,7 @@ from PIL import Image
 from ..kinemask.arrows import Arrow, check_count
 from ..kinemask.base import limits
 from ..kinemask.base.types import Mask, Size
-from ..kinemask.errors import KineMaskError, require_python
+from ..kinemask.errors import KineMaskError
 from ..kinemask.picture import check_size, displayed
 from ..kinemask.push import Push
 
@@ -50,23 +49,9 @@ def size_inputs(otherwise: str) -> dict[str, Any]:
     return {side: int_input(0, limits.VIDEO_SIDE, f"0 {otherwise}.", step=2) for side in ("width", "height")}
 
 
-def validated(*checks: Callable[[], object]) -> bool | str:
-    """True, or the first refusal, as the host wants it when a job is queued."""
-    try:
-        for check in checks:
-            check()
-    except KineMaskError as error:
-        return str(error)
-    return True
-
-
 class Node:
     CATEGORY = "KineMask"
     FUNCTION = "run"
-
-    @classmethod
-    def VALIDATE_INPUTS(cls) -> bool | str:
-        return validated(require_python)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The content checks that a model's licence requires."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,6 @@ from ..runtime import Runtime
 from ..runtime.memory import if_it_fits
 from ..runtime.state_dicts import BUILD_LOCK
 
-T = TypeVar("T")
 GUARDRAIL_BYTES = 10 * 2**30  # an estimate for Cosmos's: a 3-billion-parameter text classifier, and a face detector
 
 
@@ -65,7 +64,7 @@ class CosmosGuardrail(Guardrail):
                 "nvidia/Cosmos-1.0-Guardrail and nvidia/Cosmos-Guardrail1 on huggingface.co, then set HF_TOKEN."
             ) from error
 
-    def _run(self, check: Callable[[Any], T], runtime: Runtime) -> T:
+    def _run[T](self, check: Callable[[Any], T], runtime: Runtime) -> T:
         """Runs on the device if the whole checker fits there, and otherwise on the CPU."""
         runtime.report("Running the guardrail", 0, 1)
         self._checker = self._checker or runtime.wait_for(self._load)
@@ -74,7 +73,7 @@ class CosmosGuardrail(Guardrail):
         runtime.report("Running the guardrail", 1, 1)
         return verdict
 
-    def _on_device(self, check: Callable[[Any], T], runtime: Runtime) -> T:
+    def _on_device[T](self, check: Callable[[Any], T], runtime: Runtime) -> T:
         runtime.make_room(GUARDRAIL_BYTES)
         try:
             self._checker.to(runtime.device)

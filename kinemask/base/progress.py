@@ -4,11 +4,9 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TypeVar
 
 from PIL import Image
 
-T = TypeVar("T")
 Preview = Callable[[], Image.Image]  # a function, so that a preview nobody watches costs nothing
 
 
@@ -25,7 +23,7 @@ class Progress:
         """Tells the user something that the result alone would not show."""
         logging.getLogger("kinemask").warning(text)
 
-    def wait_for(self, job: Callable[[], T], meanwhile: Callable[[], None] | None = None) -> T:
+    def wait_for[T](self, job: Callable[[], T], meanwhile: Callable[[], None] | None = None) -> T:
         """Runs a call that blocks on the network, and stays open to cancelling."""
         result: Future[T] = Future()
 

@@ -123,5 +123,5 @@ def read_job(suffix: str, options: dict[str, Any], extras: dict[str, Path | None
 def _read_masks(path: Path, picture: Image.Image, arrows: Sequence[Arrow]) -> tuple[Push, Mask | None]:
     labels = read_labels(path)
     check_mask_size(labels[None] > 0, picture.size)
-    masks = labels == np.arange(1, max(labels.max(), 1) + 1)[:, None, None]
+    masks = labels == np.arange(1, int(labels.max(initial=1)) + 1)[:, None, None]
     return Push.of(picture, arrows, masks[: len(arrows)]), masks[len(arrows) :] if len(masks) > len(arrows) else None

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -13,10 +13,9 @@ from ..errors import KineMaskError
 from ..physics.simulator import TIMESTEP, Shape
 
 BUNDLED = Path(__file__).parents[1] / "configs"
-T = TypeVar("T", int, float)
 
 
-def _ordered(pair: tuple[T, T]) -> tuple[T, T]:
+def _ordered[T: (int, float)](pair: tuple[T, T]) -> tuple[T, T]:
     if pair[0] > pair[1]:
         raise ValueError("the lower end comes first")
     return pair
@@ -30,9 +29,6 @@ Objects = Annotated[int, Field(ge=2, le=6)]
 
 class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
-
-
-R = TypeVar("R", bound=Record)
 
 
 class World(Record):
@@ -107,7 +103,7 @@ def load_config(source: Path | str) -> Config:
         raise KineMaskError(f"{path.name} is not valid TOML: {error}") from None
 
 
-def validated(record: type[R], content: Any, name: str) -> R:
+def validated[R: Record](record: type[R], content: Any, name: str) -> R:
     try:
         return record.model_validate(content)
     except ValidationError as error:

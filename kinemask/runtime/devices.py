@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch.backends import cudnn
@@ -12,10 +12,9 @@ from .memory import bytes_of
 from .offloading import streamed
 
 RESERVED_BYTES = 2**29  # for the libraries' workspaces and the allocator's gaps
-M = TypeVar("M", bound=torch.nn.Module)
 
 
-class Weights(Generic[M]):
+class Weights[M: torch.nn.Module]:
     """A model that is read on first use, so that bad input is refused before any weights load."""
 
     def __init__(self, load: Callable[["Runtime"], M]) -> None:

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import nn
 
-T = TypeVar("T")
 _OUT_OF_MEMORY = (
     r"out.of.(device.)?memory|not enough .*memory|can't allocate|failed to allocate|alloc_failed|invalid buffer size"
     r"|unable to find an engine"  # cuDNN's words when no kernel's workspace fits
@@ -20,7 +18,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return bool(worded) or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
-def if_it_fits(work: Callable[[], T]) -> T | None:
+def if_it_fits[T](work: Callable[[], T]) -> T | None:
     """None if memory ran out. The error is dropped, since its traceback would keep the attempt's tensors alive."""
     try:
         return work()

@@ -58,8 +58,8 @@ class _Coverage:
         small = picture.resize((GRID, GRID), Image.Resampling.BOX)
         wide = small.reduce(4).filter(ImageFilter.MedianFilter(7)).resize(small.size, Image.Resampling.BILINEAR)
         self._colours = np.asarray(small, np.int16)
-        stands_out = np.abs(self._colours - wide).max(axis=2) > SPOT_CONTRAST
-        self._spots = ndimage.binary_opening(stands_out, np.ones((2, 2)))
+        stands_out = np.abs(self._colours - np.asarray(wide)).max(axis=2) > SPOT_CONTRAST
+        self._spots = ndimage.binary_opening(stands_out, np.ones((2, 2), bool))
         slopes = ndimage.morphological_gradient(self._colours, (2, 2, 1)).max(axis=2)
         self._smooth = slopes < SMOOTH_SLOPE
         detail = ndimage.uniform_filter(slopes.astype(float), DETAIL_CELLS)

@@ -96,13 +96,13 @@ def _quality(candidate: Candidate) -> float:
 
 
 def _share_inside(part: Candidate, whole: Candidate) -> float:
-    return np.count_nonzero(part.cells & whole.cells) / max(1, np.count_nonzero(part.cells))
+    return int(np.count_nonzero(part.cells & whole.cells)) / max(1, int(np.count_nonzero(part.cells)))
 
 
 def _abreast(a: Candidate, b: Candidate) -> float:
     """From 0 to 1: how far two masks share their rows and not their columns."""
     rows, columns = (
-        np.sum(a.cells.any(axis) & b.cells.any(axis)) / max(1, a.cells.any(axis).sum(), b.cells.any(axis).sum())
+        np.sum(a.cells.any(axis) & b.cells.any(axis)) / np.max([1, a.cells.any(axis).sum(), b.cells.any(axis).sum()])
         for axis in (1, 0)
     )
     return float(max(0, rows - columns))

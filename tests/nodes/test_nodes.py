@@ -71,11 +71,10 @@ def test_a_name_that_leaves_its_folder_is_refused(name):
         wires.relative(name)
 
 
-def test_on_python_3_10_every_node_says_that_it_needs_a_later_one(monkeypatch):
-    assert NODES["KineMaskDraft"].VALIDATE_INPUTS() is True
-    monkeypatch.setattr(module("kinemask.errors"), "sys", SimpleNamespace(version_info=(3, 10, 12)))
-    for node in NODES.values():
-        assert "needs Python 3.11 or later, and this is 3.10" in node.VALIDATE_INPUTS()
+def test_on_an_old_python_the_pack_says_that_it_needs_a_later_one(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sys", SimpleNamespace(version_info=(3, 11, 9), version="3.11.9 (main)"))
+    with pytest.raises(ImportError, match=r"needs Python 3\.12 or later, and this is 3\.11\.9\."):
+        exec((ROOT / "__init__.py").read_text(), {})
 
 
 def test_a_new_sampler_follows_the_weight_that_its_controlnet_was_trained_at(

@@ -102,7 +102,7 @@ class StandInI3D(torch.nn.Module):
 
 def test_fvd_compares_the_networks_features_and_refuses_another_network(tmp_path, runtime):
     for width in (400, 512):
-        torch.jit.script(StandInI3D(width)).save(tmp_path / f"{width}.pt")
+        torch.jit._script.script(StandInI3D(width)).save(tmp_path / f"{width}.pt")
     fvd, video = distances.Fvd(tmp_path / "400.pt", runtime), np.zeros((16, 8, 8, 3), np.uint8)
     for level in (10, 20, 30):
         fvd.add(video + level + 2, video + level)

@@ -39,9 +39,8 @@ def inpaint(pixels: Pixels, hole: Mask, hidden: Mask) -> Pixels:
     base[unknown] = _along_lines(smooth, clear, unknown)
     base = blur_known(base, clear | unknown, 0.8)
     rows, columns = np.nonzero(hole)
-    shifts = (
-        _grain_sources(base, np.abs(small - smooth).mean(axis=2), clear, unknown)[rows // cell, columns // cell] * cell
-    )
+    detail = np.abs(small - smooth).mean(axis=2, dtype=np.float32)
+    shifts = _grain_sources(base, detail, clear, unknown)[rows // cell, columns // cell] * cell
     base = upsample(base, cell, hole.shape)
     source = (rows + shifts[:, 0]).clip(0, hole.shape[0] - 1), (columns + shifts[:, 1]).clip(0, hole.shape[1] - 1)
     grain = (pixels[source] - base[source]) * known[source][:, None]

@@ -36,8 +36,12 @@ def _disc(it: Silhouette, covered: Mask, radii: Array) -> Silhouette | None:
     rim = np.argwhere(mask & ~ndimage.binary_erosion(mask, border_value=1) & ~dilate(covered & ~mask, TOUCH_GAP))
     if len(rim) < LEAST_ARC * 2 * np.pi * size or np.abs(np.log(radii / size)).min() > np.log(BALL_SIZES):
         return None
-    start = it.box[1] - box[1] + size, (it.box[0] + it.box[2]) / 2 - box[0], size
-    fit = least_squares(lambda guess: np.linalg.norm(rim - guess[:2], axis=1) - guess[2], start, loss="cauchy")
+    start = np.array([it.box[1] - box[1] + size, (it.box[0] + it.box[2]) / 2 - box[0], size])
+
+    def errors(circle: Array) -> Array:
+        return np.asarray(np.linalg.norm(rim - circle[:2], axis=1) - circle[2])
+
+    fit = least_squares(errors, start.astype(float), loss="cauchy")
     (rows, columns), (row, column, radius) = np.indices(mask.shape), fit.x
     disc = np.hypot(rows - row, columns - column) < radius + 0.5
     fits = np.percentile(np.abs(fit.fun), 65) < ARC_ERROR[0] + ARC_ERROR[1] * radius and radius < BALL_SIZES * size

@@ -52,7 +52,8 @@ class Looks:
     """The picture's colours and edges around any silhouette."""
 
     def __init__(self, picture: Image.Image) -> None:
-        self.colours = np.asarray(picture, np.float32)
+        self.colours: Array = np.asarray(picture, float)
+        self._medians: dict[Silhouette, Array] = {}
 
     @cached_property
     def _slopes(self) -> list[Array]:
@@ -74,8 +75,10 @@ class Looks:
         return float(np.median(fine)) + 0.1, max(0.05, float(np.median(fine / (coarse + 0.3))) - 1)
 
     def colour(self, silhouette: Silhouette) -> Array:
-        box = silhouette.box
-        return np.asarray(np.median(crop(self.colours, box)[crop(silhouette.mask, box)][::3], axis=0))
+        if silhouette not in self._medians:
+            pixels = crop(self.colours, silhouette.box)[crop(silhouette.mask, silhouette.box)]
+            self._medians[silhouette] = np.median(pixels[::3], axis=0)
+        return self._medians[silhouette]
 
     def difference(self, a: Silhouette, b: Silhouette) -> float:
         return ramp(float(np.abs(self.colour(a) - self.colour(b)).max()), *DISTINCT_COLOUR)
@@ -130,4 +133,4 @@ def hemmed(silhouette: Silhouette, others: list[Silhouette]) -> float:
     inside = crop(silhouette.mask, box)
     rim = dilate(inside, 2 * OUTLINE_SLACK) & ~dilate(inside, OUTLINE_SLACK)
     theirs = np.any([np.zeros_like(rim), *(crop(each.mask, box) for each in others)], axis=0)
-    return np.count_nonzero(rim & theirs) / max(1, np.count_nonzero(rim))
+    return float(theirs[rim].mean()) if rim.any() else 0.0

@@ -107,7 +107,7 @@ def _reaches_down(surface: Silhouette, row: float) -> bool:
     """Whether it has legs or a solid body below this row."""
     below = surface.mask[int(row) : surface.box[3], surface.box[0] : surface.box[2]]
     has_legs = len(below) > LEG_LENGTH * surface.width and below[len(below) // 2 :].mean() < LEG_COVER
-    return has_legs or len(below) > BLOCK_HEIGHT * surface.width
+    return bool(has_legs or len(below) > BLOCK_HEIGHT * surface.width)
 
 
 def _is_ledge(surface: Silhouette, foot: Array) -> bool:

@@ -49,7 +49,7 @@ def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime:
         return segmenter.view(push.picture, runtime)
 
     # The user's objects add to those that are found, unless the user has described the whole scene.
-    if given is None or (len(tuning.objects) and surface is None):
+    if tuning.objects is None or (len(tuning.objects) and surface is None):
         tails = [(x, y) for x, y in (push.points / push.picture.size).tolist()]
         regions = [*view().regions(tails, runtime.check), *(each for tail in tails for each in view().group_at(tail))]
         masks = [

@@ -33,7 +33,7 @@ def stacked(
     ]
     stacks = _components(len(objects), [(upper, lower) for upper, under in enumerate(supports) for lower in under])
     for stack in {stacks[index] for index in bearers}:
-        members = np.flatnonzero(stacks == stack)
+        members = np.flatnonzero(stacks == stack).tolist()
         # All of a stack stands in one upright plane, which passes through its lowest member.
         away = min(objects[index].body.position[1] for index in members if not supports[index])
         foot = max(outlines[index].box[3] for index in members)

@@ -116,7 +116,7 @@ def is_part(upper: Silhouette, lower: Silhouette, rests: bool) -> bool:
     top = lower.rows[: math.ceil(lower.height / 4)]
     left, right = top[:, 0].min(), top[:, 1].max()
     is_cap = upper.area < CAP_AREA * lower.area and abs(upper.middle - (left + right) / 2) < CAP_OFFSET * (right - left)
-    return rests and (is_cap or max(upper.raggedness) > LEAFY)
+    return rests and bool(is_cap or max(upper.raggedness) > LEAFY)
 
 
 def joined(silhouettes: Sequence[Silhouette]) -> Silhouette:

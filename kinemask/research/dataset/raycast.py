@@ -1,4 +1,4 @@
-"""The fast renderer. The camera is still and bodies are boxes and cylinders, so only their own pixels need rays."""
+"""The fast renderer. The camera is still and bodies are simple solids, so only their own pixels need rays."""
 
 import itertools
 from dataclasses import dataclass
@@ -118,11 +118,14 @@ _view = lru_cache(maxsize=1)(_View)
 
 
 def _hit(body: Body, origins: Floats, rays: Floats) -> Floats:
-    """How far each ray goes before it meets the unit box or cylinder."""
+    """How far each ray goes before it meets the unit box, cylinder or ball."""
     origin, ray = np.moveaxis(origins, -1, 0), np.moveaxis(rays, -1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         slabs = range(3) if body.shape == "box" else [2]
         spans = [(-origin[axis] / ray[axis], np.abs(1 / ray[axis])) for axis in slabs]  # middles and half lengths
+        if body.shape == "ball":
+            square, along = (rays**2).sum(axis=-1), (origins * rays).sum(axis=-1)
+            spans = [(-along / square, np.sqrt(along**2 - square * ((origins**2).sum(axis=-1) - 1)) / square)]
         if body.shape == "cylinder":
             square = ray[0] ** 2 + ray[1] ** 2 + 1e-12
             aside = origin[0] * ray[1] - origin[1] * ray[0]
@@ -136,6 +139,8 @@ def _hit(body: Body, origins: Floats, rays: Floats) -> Floats:
 def _normals(body: Body, points: Floats) -> Floats:
     if body.shape == "box":
         return np.asarray(np.sign(points) * (np.abs(points) == np.abs(points).max(axis=-1, keepdims=True)))
+    if body.shape == "ball":
+        return points
     radius = np.hypot(points[..., :1], points[..., 1:2])
     cap = np.abs(points[..., 2:]) > radius
     return np.asarray(np.where(cap, np.sign(points) * (0, 0, 1), points * (1, 1, 0) / (radius + 1e-9)), np.float32)

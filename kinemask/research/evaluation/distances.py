@@ -47,8 +47,11 @@ class Fvd:
         elif path.is_file():
             self.network = f"{path.name}, sha256 {hashlib.sha256(path.read_bytes()).hexdigest()}"
         try:
-            self._i3d: Any = torch.jit.load(path, map_location=runtime.device).eval()
-        except (RuntimeError, ValueError) as error:
+            # torch 2.16 has no public torch.jit.load, and this network is published only as TorchScript.
+            from torch.jit._serialization import load
+
+            self._i3d: Any = load(path, map_location=runtime.device).eval()
+        except (ImportError, RuntimeError, ValueError) as error:
             raise KineMaskError(f"Cannot load the I3D network {path}: {first_line(error)}") from None
         self._device = runtime.device
         self._features: tuple[list[Array], list[Array]] = [], []

@@ -1,6 +1,5 @@
 """A job's progress and notes in a terminal."""
 
-import atexit
 import gc
 import sys
 from typing import Any
@@ -23,7 +22,6 @@ class Terminal(Runtime):
         # Importing torch makes many long-lived objects, so full garbage collections are slow and free nothing.
         self._thresholds = gc.get_threshold()
         gc.set_threshold(*self._thresholds[:2], FULL_COLLECTION_EVERY)
-        atexit.register(gc.freeze)
 
     def report(self, task: str, done: int, total: int, preview: Preview | None = None) -> None:
         if task not in self._bars:

@@ -59,6 +59,7 @@ class Body:
     propped: bool = False  # it stands on a fixed plate of its own, which nothing else touches
     finger: Finger | None = None
     grip: float = 0.0  # the friction of its lowest piece, if that is more than the floor's
+    slip: float = 1.0  # the share of the floor's friction that its lowest piece meets there, if it has no grip
     asleep: bool = False  # it stays as it is, at no cost, until a moving body touches it
 
 
@@ -190,9 +191,13 @@ def _world(mujoco: Any, bodies: Sequence[Body], ground: Ground, timestep: float)
     for body in bodies:
         _add_shape(mujoco, world, _add_frame(mujoco, world, body), body, ground, springy)
     balls = []
+    world.worldbody.geoms[0].name = "surface"
     for number, (frame, body) in enumerate(zip(world.bodies[1:], bodies, strict=True)):
         frame.geoms[0].name = f"body {number}"
         balls += frame.geoms[:1] * body.lively
+        if body.slip < 1:
+            friction = [body.slip * ground.friction] * 2 + [0] * 3
+            world.add_pair(geomname1=f"body {number}", geomname2="surface", friction=friction, solref=floor["solref"])
         if body.propped:
             _add_prop(mujoco, world, body, frame.geoms[0].name, floor["solref"])
     for a, b in itertools.combinations(balls, 2):  # they hardly grip each other, or a rolling one would climb the next

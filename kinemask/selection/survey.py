@@ -68,7 +68,7 @@ class _Coverage:
     def next_point(self) -> Point | None:
         """The middle of a wide unknown patch, preferring one near edges. None once no patch could hold an object."""
         depths = np.asarray(ndimage.distance_transform_edt(np.pad(self._unknown, 1)))[1:-1, 1:-1]
-        worth = np.sqrt(depths) * self._interest * (depths > NARROWEST_PATCH)
+        worth = np.sqrt(depths) * self._interest * ((depths > NARROWEST_PATCH) | self._spots)
         if not worth.any():
             return None
         # It climbs from the best cell to the middle of its patch, since a prompt on an edge is ambiguous.
@@ -88,7 +88,8 @@ class _Coverage:
             known = ndimage.binary_dilation(answer.mask((GRID, GRID)))
         else:  # SAM2's mask of a table or a wall often runs over the things in front of it
             known |= answer.mask((GRID, GRID)) & ~self._spots & (distances < BACKDROP_REACH)
-        self._unknown &= ~known & (distances > ASKED_CELLS)
+        is_thing = answer is not None and answer.area < BACKDROP_AREA
+        self._unknown &= ~known & (distances > (0 if is_thing else ASKED_CELLS))
 
 
 def _distances(cell: tuple[int, int]) -> Array:

@@ -41,7 +41,7 @@ GROUP_EVIDENCE = 0.48
 def things(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Masks that hardly overlap. From the smallest up, each takes in its parts, unless it is only a group of them."""
     kept: list[Candidate] = []
-    for each in sorted(filter(_may_be_thing, candidates), key=lambda each: each.area):
+    for each in sorted(filter(may_be_thing, candidates), key=lambda each: each.area):
         shares = {other: _share_inside(other, each) for other in kept}
         parts = [other for other in kept if shares[other] > INSIDE]
         rivals = [other for other in kept if SHARED < shares[other] <= INSIDE]
@@ -73,7 +73,7 @@ def members_of(whole: Candidate, candidates: Iterable[Candidate]) -> list[Candid
     return things(each for each in candidates if each.area < SAME * whole.area and _share_inside(each, whole) > INSIDE)
 
 
-def _may_be_thing(candidate: Candidate) -> bool:
+def may_be_thing(candidate: Candidate) -> bool:
     is_sure = candidate.confidence > LEAST_CONFIDENCE and candidate.stability > LEAST_STABILITY
     is_sure &= candidate.confidence + 2 * candidate.stability > LEAST_SUM
     is_room = candidate.is_rough or candidate.area > ROOM_AREA or candidate.border > ROOM_BORDER

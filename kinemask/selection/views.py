@@ -17,7 +17,7 @@ from ..base.types import Box, Point
 from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
 from .survey import survey
-from .things import is_group, members_of
+from .things import is_group, members_of, things
 
 if TYPE_CHECKING:
     from transformers import Sam2Model
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 WINDOW_LENGTH = 2.0  # in a panorama's shorter sides. Windows overlap by half.
 # SAM2's first mask is examined as a possible group if it is this much surer of a smaller one. Scores run from 0 to 1.
 SURER_OF_PART = 0.25
+DOUBTFUL = 0.7  # below this confidence, it is compared with what a survey of the picture finds
 
 
 class View(ABC):
@@ -41,11 +42,20 @@ class View(ABC):
         """The masks of everything in the picture. Only a panorama is read `near` these points alone."""
 
     def offered(self, arrow: Arrow) -> list[Candidate]:
-        """Best first. If SAM2's best is a stack or a row of things, the one under the tail comes before it."""
+        """Best first. The thing under the tail comes before SAM2's best, if that is a group or only a part."""
         offered = self.candidates((arrow.tail, *arrow.include), arrow.exclude)
-        members = [] if arrow.include or arrow.exclude else self.group_at(arrow.tail)
-        held = [member for member in members if member.holds(arrow.tail)]
-        return [*held[:1], *(each for each in offered if each not in held)][: len(offered)]
+        if arrow.include or arrow.exclude:
+            return offered
+        better = [member for member in self.group_at(arrow.tail) if member.holds(arrow.tail)]
+        better = better or self._wholes_at(arrow.tail, offered[0])
+        return [*better[:1], *(each for each in offered if each not in better)][: len(offered)]
+
+    def _wholes_at(self, point: Point, first: Candidate) -> list[Candidate]:
+        """A tail on a letter or a seam gives a doubtful part, where a prompt elsewhere gave the whole thing."""
+        if first.confidence > DOUBTFUL:
+            return []
+        held = (each for each in things(self.regions([point], lambda: None)) if each.holds(point))
+        return [each for each in held if each.area > first.area and each.confidence > first.confidence]
 
     def group_at(self, point: Point) -> list[Candidate]:
         """The members of SAM2's best mask for a point, if that is a group of things."""

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -52,7 +53,8 @@ def reference(meta):
 def predictor(reference, picture):
     from sam2.sam2_image_predictor import SAM2ImagePredictor
 
-    predictor = SAM2ImagePredictor(reference)
+    with mock.patch("torch.jit.script", lambda module: module, create=True):  # torch 2.16 no longer has it
+        predictor = SAM2ImagePredictor(reference)
     predictor.set_image(np.array(picture))
     return predictor
 

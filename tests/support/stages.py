@@ -23,9 +23,9 @@ def box(left, top, right, bottom):
 EVERYWHERE, CUBE = box(0, 0, *SIZE), box(100, 300, 180, 380)
 
 
-def staged(mover, step, *others, picture=None, lift=0.0, size=SIZE, frames=49, **tuning):
+def staged(mover, step, *others, picture=None, tail=None, lift=0.0, size=SIZE, frames=49, **tuning):
     picture = picture or painted(SIZE, (mover, RED), *((other, BLUE) for other in others))
-    tail = centre(mover)
+    tail = centre(mover) if tail is None else np.array(tail)
     arrow = Arrow(tuple(tail / SIZE), tuple((tail + step) / SIZE), lift)
     objects = np.array(others, bool).reshape(-1, *SIZE[::-1])
     tuning = Tuning(**{"objects": objects, "surface": EVERYWHERE, "camera_angle": 25} | tuning)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...base.types import Array
 from ...physics.camera import Camera
-from ...physics.impulses import launch_velocity
+from ...physics.impulses import USUAL_FRICTION, launch_velocity
 from ...physics.simulator import GRAVITY, Body, Finger
 from ..scene import SceneObject
 from ..scene.cues import ramp
@@ -20,6 +20,7 @@ TIPPING_PATIENCE = 2.0  # a tipping finger presses for this many times as long a
 STRUCK_ROLLING = 0.12  # a struck ball's resistance, which is low so that a rack scatters on a share of one ball's speed
 GRIP, GRIPPING_ASPECT = 0.9, 1.7  # the friction under a thing that is this tall for its width, so that a blow fells it
 CENTRED = 0.3  # of a flat thing's half width: a push that passes this near its centre was meant to go through it
+STEADY_MARGIN, LEAST_SLIP = 0.7, 0.3  # shares of the friction that would trip a slide, and of the floor's
 CLEARING_WIDTHS = 1.1  # a thing under a load is driven for this many of its widths, or the load would hold it back
 
 
@@ -59,7 +60,16 @@ def _tipped(item: SceneObject, body: Body, tail: Array, seconds: float, camera: 
     turning = np.cross(spin, np.array([0, 0, centre]) - radius * along / speed)
     body = replace(body, velocity=tuple(body.velocity + share * (turning - along)), spin=tuple(share * spin))
     finger = Finger(height - centre, along, TIPPING_PATIENCE * seconds, TIPPING_STRENGTH)
-    return replace(body, finger=finger, grip=GRIP) if share > 0.5 else body
+    return replace(body, finger=finger, grip=GRIP) if share > 0.5 else _steadied(body, along / speed)
+
+
+def _steadied(body: Body, heading: Array) -> Body:
+    """Friction would trip a slender thing as it slides, so it meets less, and sets off more slowly to go as far."""
+    sole = body.pieces[0][body.pieces[0][:, 2] < 1e-6 - body.half_size[2]]
+    tripping = float((sole @ heading).max()) / body.half_size[2]  # the friction at which it would tip
+    slip = float(np.clip(STEADY_MARGIN * tripping / USUAL_FRICTION, LEAST_SLIP, 1))
+    right, away, up = body.velocity
+    return replace(body, slip=slip, velocity=(right * math.sqrt(slip), away * math.sqrt(slip), up))
 
 
 def _spun(item: SceneObject, body: Body, tail: Array, camera: Camera) -> Body:

@@ -160,4 +160,5 @@ def block_for(silhouette: Silhouette, camera: Camera) -> Array:
     plan = camera.on_floor(front)[:, :2]
     # Three rows of points, one of them nudged sideways, so that even a single point gives a hull.
     rows = [plan + np.array(shift) for shift in ((0, 0), (0.001, FURNITURE_DEPTH), (0, FURNITURE_DEPTH / 2))]
-    return prism(convex_hull(np.vstack(rows)), 0, 1)
+    height = silhouette.height / float(camera.scale(camera.on_floor(front)).max())
+    return prism(convex_hull(np.vstack(rows)), 0, 1 if silhouette.truncated[1] else height)

@@ -33,6 +33,8 @@ EDGE_CONTRAST = 18  # levels of 255 by which they must differ
 # Of a free-standing surface's width: it has legs if it reaches this far below the object and is mostly open there,
 # and it is a solid block if it reaches the second share.
 LEG_LENGTH, BLOCK_HEIGHT = 0.2, 0.65
+# A lower block is known by how little of it lies behind the object: this share of what lies below.
+LOW_BLOCK_HEIGHT, BLOCK_TOP = 0.4, 0.3
 LEG_COVER = 0.35  # legs fill less than this share of the space under a seat
 TOP_DEPTH = 0.4  # of its width: how far its top is guessed to reach in front of the object, and behind it
 # A shelf is this many times as wide as it is thick, fills this share of its box, and has objects on this top share.
@@ -107,7 +109,8 @@ def _reaches_down(surface: Silhouette, row: float) -> bool:
     """Whether it has legs or a solid body below this row."""
     below = surface.mask[int(row) : surface.box[3], surface.box[0] : surface.box[2]]
     has_legs = len(below) > LEG_LENGTH * surface.width and below[len(below) // 2 :].mean() < LEG_COVER
-    return bool(has_legs or len(below) > BLOCK_HEIGHT * surface.width)
+    is_on_top = row - surface.box[1] < BLOCK_TOP * len(below)
+    return bool(has_legs or len(below) > (LOW_BLOCK_HEIGHT if is_on_top else BLOCK_HEIGHT) * surface.width)
 
 
 def _is_ledge(surface: Silhouette, foot: Array) -> bool:

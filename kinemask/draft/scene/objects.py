@@ -19,7 +19,8 @@ WEIGHTS = {
     "like the pushed": 1.0,  # it has the size of a pushed object
     "like a neighbour": 0.7,  # it has the size of one that stands on the surface
     "on the pushed": 0.8,  # it sits on a pushed object, and would hang in the air if it were missed
-    "blurred": -2.5,  # it is out of focus, where the pushed object is not
+    "a ball too": 1.0,  # it is round, and so is a pushed object
+    "blurred": -1.8,  # it is out of focus, where the pushed object is not
     "faint": -1.2,  # its outline has far less contrast than the pushed object's
     "blends": -2.0,  # much of what surrounds it has its own colour
     "cut off": -2.0,  # it leaves the picture on two sides. One side counts half.
@@ -72,6 +73,7 @@ def own_cues(proposal: Proposal, pushed: Sequence[Silhouette], looks: Looks) -> 
         "sure": ramp(proposal.confidence, *CONFIDENCE),
         "like the pushed": alike,
         "on the pushed": float(any(it in find_supports([each, it]) for each in pushed)),
+        "a ball too": float(it.is_round and any(each.is_round for each in pushed)),
         "blurred": ramp(focus / usual_focus, *FOCUS),
         "faint": ramp(contrast / usual_contrast, *CONTRAST),
         "blends": ramp(looks.blend(it), *BLEND) * (1 - alike),

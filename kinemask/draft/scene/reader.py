@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from PIL import Image
 from scipy import ndimage
 
 from ...base import limits
@@ -15,14 +14,14 @@ from ...physics.tuning import Tuning
 from ...picture import Fit, bounds, is_panorama
 from ...push import Push
 from ...runtime import Runtime
-from ...selection import CELLS, Candidate, Segmenter, View, things
+from ...selection import Segmenter, View
 from .amodal import whole_outlines
 from .arrangement import MOSTLY_NEW, Arrangement, arrange
 from .bodies import block_for
 from .cues import Looks
 from .edges import find_edges
-from .objects import Proposal
 from .overlaps import intersect, separated
+from .proposals import proposals_among, with_content
 from .records import Scene, SceneObject, Surface
 from .silhouettes import Silhouette
 from .stacks import propped, stacked
@@ -31,7 +30,6 @@ from .viewpoint import FROM_ABOVE, SCENE_SIDE, camera_for, guess_pitch
 
 PANORAMA_ZOOM = 8  # a panorama is read at up to this many times the usual length
 DAB = 0.005  # of the largest painted patch: a smaller one is a slip of the brush
-HELD = 0.7  # of a pushed object lies inside a mask that holds it
 FULL_WIDTH = 0.9  # of the picture's top row: a surface that covers this much of it may be the wall
 
 
@@ -40,7 +38,7 @@ def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime:
     tuning.check(push.picture.size)
     fit = _scene_fit(push.picture.size)
     given, surface, small = _given_objects(tuning, push, fit), _given_surface(tuning, push, fit), push.fitted(fit)
-    looks, regions, proposals = Looks(small.picture), [], []
+    looks, masks, regions, proposals = Looks(small.picture), list(small.masks), [], []
 
     @cache
     def view() -> View:
@@ -52,15 +50,12 @@ def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime:
     if tuning.objects is None or (len(tuning.objects) and surface is None):
         tails = [(x, y) for x, y in (push.points / push.picture.size).tolist()]
         regions = [*view().regions(tails, runtime.check), *(each for tail in tails for each in view().group_at(tail))]
-        masks = [
-            (each.mask(fit.target), each.confidence)
-            for each in things(_apart_from(regions, [*small.masks, *(each.mask for each in given or ())]))
-        ]
-        proposals = [Proposal(Silhouette(mask), confidence) for mask, confidence in masks if mask.any()]
-    pushed = [Silhouette(mask) for mask in small.masks]
-    arrangement = arrange(
-        pushed, given or [], proposals, looks, lambda foot: surface or find_surface(foot, view(), regions)
-    )
+        certain = [*masks, *(each.mask for each in given)]
+        proposals = proposals_among(regions, certain, fit.target)
+        others = [*certain, *(each.silhouette.mask for each in proposals)]
+        masks = [with_content(mask, regions, others) for mask in masks]
+    pushed = [Silhouette(mask) for mask in masks]
+    arrangement = arrange(pushed, given, proposals, looks, lambda foot: surface or find_surface(foot, view(), regions))
     return _in_the_world(arrangement, small, looks, tuning)
 
 
@@ -83,12 +78,6 @@ def _in_the_world(arrangement: Arrangement, push: Push, looks: Looks, tuning: Tu
     return Scene(push.picture, camera, objects, furniture, surface, edges, obstacles, tuning.friction, tuning.bounce)
 
 
-def _apart_from(regions: Sequence[Candidate], certain: Sequence[Mask]) -> list[Candidate]:
-    """Without the masks that hold a certain object. They are that object, or a group that would hide its neighbours."""
-    cells = [np.asarray(Image.fromarray(mask).resize((CELLS, CELLS))) for mask in certain]
-    return [each for each in regions if not any(mask.any() and each.cells[mask].mean() > HELD for mask in cells)]
-
-
 def _scene_fit(source: Size) -> Fit:
     """The whole picture at one size, so that every size of video shows the same motion."""
     scale = SCENE_SIDE / max(source)
@@ -98,10 +87,10 @@ def _scene_fit(source: Size) -> Fit:
     return Fit.keeping((0, 0, *source), source, (width, height))
 
 
-def _given_objects(tuning: Tuning, push: Push, fit: Fit) -> list[Silhouette] | None:
+def _given_objects(tuning: Tuning, push: Push, fit: Fit) -> list[Silhouette]:
     """The user's masks, without those that repeat a pushed object or each other."""
     if tuning.objects is None:
-        return None
+        return []
     objects, taken = [], fit.mask(np.asarray(push.masks.any(axis=0)))
     masks = [fit.mask(mask) for mask in tuning.objects]
     for mask in _patches(masks[0]) if len(masks) == 1 else masks:

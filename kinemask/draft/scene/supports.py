@@ -22,7 +22,7 @@ WEIGHTS = {
     "hides": 1.0,  # it makes a dent in theirs
     "alike": 0.6,
     "centred": 1.0,  # it is right over them, which is rare by chance
-    "on a stack": 0.8,  # they are off the ground themselves
+    "on a stack": 1.5,  # they are off the ground themselves
     "leafy": 1.5,  # it is ragged, like a plant, which is held and need not balance
     "on balls": -3.5,
     "on leaves": -2.0,  # what is under it is ragged, like a plant
@@ -51,6 +51,9 @@ def find_supports(things: Sequence[Silhouette], balls: Collection[Silhouette] = 
     supports: Supports = {}
     for upper in sorted(things, key=lambda each: -each.box[3]):
         contacts = {lower: columns for lower in things if len(columns := contact(upper, lower)) >= LEAST_CONTACT}
+        # A thin thing's base is near the second one down too, but it rests on the first alone.
+        deeper = {each for lower in contacts for each in supports.get(lower, ())}
+        contacts = {lower: columns for lower, columns in contacts.items() if lower not in deeper}
         if not contacts:
             continue
         cues = _cues(upper, contacts)

@@ -8,6 +8,8 @@ from scipy.stats import theilslopes
 
 from ...base.types import Size
 from ...physics.camera import Camera
+from .cues import ramp
+from .geometry import crop
 from .silhouettes import Silhouette
 
 SCENE_SIDE = 720  # pixels: the longer side of a Scene's picture, which is taken to span a metre
@@ -20,7 +22,9 @@ ROUND_VOTE, TURNED_VOTE = 0.6, 3.0  # the weights of a circle and of a turned re
 FEWEST_BALLS, BALL_ROWS = 4, 0.12  # to tell the angle by their sizes, and the share of the picture that they must span
 BALL_SIZE_ERROR = 0.08  # in log width: a ball that is further from the fitted line is of another size
 RECTANGULAR = 0.85  # the share of its smallest enclosing rectangle that a rectangle fills
-TURNED = 5  # degrees off the picture's axes. An unturned rectangle could as well be a box from the side.
+TURNED = 6, 14  # degrees off the picture's axes: from a box that leans in a side view's perspective to a turned one
+LEANING_VOTE = 2.0  # the weight of a long thing that is aslant, as a vote for a view from above
+LONG, ASLANT = (1.4, 2.0), (12, 25)  # its length over its width, and its degrees off the picture's axes
 ARC_WIDTH = 0.75  # of a base's radius: the middle part of its lower edge, to which an ellipse is fitted
 ARC_PIXELS = 12  # the fewest columns that give a usable fit
 ARC_ERROR = 0.5, 0.02  # how far the edge may stray from the ellipse: pixels, plus a share of the radius
@@ -40,7 +44,9 @@ def guess_pitch(silhouettes: Sequence[Silhouette], is_stacked: bool, surface: Si
     votes = [(STEEP_PITCH if fills_picture else USUAL_PITCH, 1.0)]
     votes += [(angle, 1.0) for silhouette in silhouettes if (angle := _base_angle(silhouette)) is not None]
     if fills_picture:
-        votes += [(TOP_PITCH, ROUND_VOTE if each.is_round else TURNED_VOTE * _is_turned(each)) for each in silhouettes]
+        votes += [(TOP_PITCH, ROUND_VOTE if each.is_round else TURNED_VOTE * _turned(each)) for each in silhouettes]
+    if surface is not None and surface.truncated[1] and not is_stacked:
+        votes += [(TOP_PITCH, LEANING_VOTE * _leaning(each)) for each in silhouettes]
     votes += _ball_size_votes([each for each in silhouettes if each.is_round])
     angles, weights = np.array(votes).T
     return float(np.clip(np.average(angles, weights=weights), LOWEST_PITCH, TOP_PITCH))
@@ -59,14 +65,21 @@ def _ball_size_votes(balls: Sequence[Silhouette]) -> list[tuple[float, float]]:
     return [(math.degrees(math.atan2(1, FOCAL * max(slope, 0))), 2.0 * alike)] * (alike >= FEWEST_BALLS)
 
 
-def _is_turned(silhouette: Silhouette) -> bool:
-    """Whether it is a rectangle at an angle. Only from above does a box keep its right angles however it is turned."""
+def _turned(silhouette: Silhouette) -> float:
+    """How surely it is a rectangle at an angle. Only from above does a box keep its right angles however it is turned."""
     corners = silhouette.hull
     sides = np.roll(corners, -1, axis=0) - corners
     along = sides / np.linalg.norm(sides, axis=1, keepdims=True)
     boxes = np.ptp(corners @ along.T, axis=0) * np.ptp(corners @ (along[:, ::-1] * (1, -1)).T, axis=0)
     turn = math.degrees(math.atan2(*along[boxes.argmin()])) % 90
-    return bool(silhouette.area > RECTANGULAR * boxes.min() and TURNED < turn < 90 - TURNED)
+    return ramp(min(turn, 90 - turn), *TURNED) if silhouette.area > RECTANGULAR * boxes.min() else 0.0
+
+
+def _leaning(silhouette: Silhouette) -> float:
+    """How surely it is long and aslant. It could not stand so, but may lie on a surface that faces the camera."""
+    spreads, axes = np.linalg.eigh(np.cov(np.argwhere(crop(silhouette.mask, silhouette.box)).T, bias=True))
+    slant = math.degrees(math.atan2(abs(axes[1, 1]), abs(axes[0, 1])))
+    return ramp(math.sqrt(spreads[1] / (spreads[0] + 1)), *LONG) * ramp(min(slant, 90 - slant), *ASLANT)
 
 
 def _base_angle(silhouette: Silhouette) -> float | None:

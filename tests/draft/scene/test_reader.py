@@ -1,9 +1,12 @@
 """Reading a Scene, with SAM2 and without."""
 
+import itertools
 import pickle
 
 import numpy as np
 import pytest
+from scipy import ndimage
+from scipy.spatial import Delaunay
 
 from kinemask import draft, examples
 from kinemask.arrows import Arrow
@@ -13,7 +16,7 @@ from kinemask.errors import KineMaskError
 from kinemask.push import Push
 from kinemask.selection import Segmenter
 
-from ...support.pictures import disc, iou, painted
+from ...support.pictures import BLOCK, disc, iou, painted
 from ...support.stages import BLUE, CUBE, EVERYWHERE, GREEN, RED, SIZE, box, staged
 
 
@@ -52,3 +55,59 @@ def test_a_stored_scene_alone_gives_the_same_motion_and_frames(segmenter, exampl
     scene = pickle.loads(stored)
     again = draft.Simulation(push, scene, move(scene, push))
     np.testing.assert_array_equal(*(draft.render(Stage(each, SIZE, 12, 8)).frames for each in (simulation, again)))
+
+
+def test_a_surface_that_is_painted_over_the_objects_leaves_them_objects(segmenter, example):
+    push = Push.of(example, [examples.ARROW], segmenter.select(example, [examples.ARROW]))
+    simulation = draft.simulate(push, segmenter, Tuning(surface=box(0, 180, *SIZE)))
+    assert simulation.scene.objects[1].silhouette.mask[BLOCK[::-1]]
+    assert simulation.motion.started[-1, 1]
+
+
+def test_a_painted_obstacle_is_added_to_what_is_found(segmenter, example):
+    push, obstacle = (
+        Push.of(example, [examples.ARROW], segmenter.select(example, [examples.ARROW])),
+        box(600, 330, 660, 400),
+    )
+    scenes = [draft.simulate(push, segmenter, Tuning(objects=each)).scene for each in (None, obstacle[None])]
+    found, both = ([item.silhouette.box for item in scene.objects] for scene in scenes)
+    assert len(found) == 3
+    assert both == [found[0], (600, 330, 660, 400), *found[1:]]
+
+
+def test_one_painted_layer_gives_a_body_for_each_patch_and_none_for_the_pushed_one_or_a_slip():
+    layer = box(400, 300, 480, 380) | box(240, 300, 320, 380) | box(98, 298, 182, 382) | box(600, 400, 602, 402)
+    lefts = [item.silhouette.box[0] for item in staged(CUBE, (90, 0), layer).scene.objects]
+    assert lefts == [100, 240, 400]
+
+
+def test_masks_that_overlap_give_bodies_that_do_not_so_nothing_is_thrown():
+    row = [box(300 + 35 * place, 300 - 3 * place, 380 + 35 * place, 380 - 3 * place) for place in range(0, 6, 2)]
+    stage = staged(CUBE, (-30, 0), *row)
+    bodies = [np.vstack(item.body.pieces) + item.centre for item in stage.scene.objects]
+    assert not any(Delaunay(a).find_simplex(b).max() >= 0 for a, b in itertools.permutations(bodies, 2))
+    assert not stage.motion.started[-1, 1:].any()
+
+
+def test_one_more_object_changes_the_camera_little():
+    ball = disc(SIZE, (200, 300), 40)
+    alone, both = (
+        staged(ball, (60, 0), *others, camera_angle=None).scene.camera.pitch for others in ([], [CUBE[:, ::-1]])
+    )
+    assert alone == pytest.approx(both, abs=16)
+
+
+def test_turned_rectangles_are_seen_from_above_and_lie_flat():
+    cards = [
+        ndimage.rotate(box(x, 200, x + 70, 300), turn, reshape=False, order=0) for x, turn in ((150, 25), (450, -35))
+    ]
+    scene = staged(cards[0], (60, 0), cards[1], camera_angle=None).scene
+    assert scene.camera.pitch > 60
+    assert [item.form for item in scene.objects] == ["lying", "lying"]
+
+
+def test_from_above_a_shaded_disc_is_a_ball_and_an_even_one_a_coin():
+    round_ = disc(SIZE, (200, 240), 40)
+    shaded = painted(SIZE, (round_, (120, 10, 10)), (disc(SIZE, (200, 240), 28), RED))
+    forms = [staged(round_, (60, 0), picture=each, camera_angle=90).scene.objects[0].form for each in (shaded, None)]
+    assert forms == ["ball", "lying"]

@@ -1,0 +1,46 @@
+"""Turns SAM2's masks of a picture into proposals for objects, beside those that are certain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from ...base.types import Mask, Size
+from ...picture import bounds
+from ...selection import CELLS, Candidate, may_be_thing, things
+from .objects import Proposal
+from .silhouettes import Silhouette
+
+HELD = 0.7  # of a certain object lies inside a mask that holds it
+SURE_CONFIDENCE = 0.6  # SAM2's own, of a mask that shows an object with its content
+LEAST_CONTENT = 0.25  # of the object's area
+ABOVE = 0.9  # of a content lies above the object's middle
+EXPLAINED = 0.3  # if other things cover more of it, it is a stack of those
+
+
+def proposals_among(regions: Sequence[Candidate], certain: Sequence[Mask], size: Size) -> list[Proposal]:
+    """A mask that holds a certain object is left out. It is that object, or a group that would hide its neighbours."""
+    cells = [_cells(mask) for mask in certain]
+    apart = [region for region in regions if not any(_holds(region, each) for each in cells)]
+    masks = [(each.mask(size), each.confidence) for each in things(apart)]
+    return [Proposal(Silhouette(mask), confidence) for mask, confidence in masks if mask.any()]
+
+
+def with_content(mask: Mask, regions: Sequence[Candidate], others: Sequence[Mask]) -> Mask:
+    """With what SAM2 sees only as a part of this object, such as flowers in a vase, and would be left hanging."""
+    cells, (_, top, _, bottom) = _cells(mask), bounds(mask)
+    wholes = [each for each in regions if each.confidence > SURE_CONFIDENCE and _holds(each, cells)]
+    for whole in sorted(filter(may_be_thing, wholes), key=lambda each: -each.area):
+        rest = whole.mask((mask.shape[1], mask.shape[0])) & ~mask
+        is_content = rest.sum() > LEAST_CONTENT * mask.sum() and rest[: (top + bottom) // 2].sum() > ABOVE * rest.sum()
+        if is_content and sum(other[rest].mean() for other in others) < EXPLAINED:
+            return mask | rest
+    return mask
+
+
+def _cells(mask: Mask) -> Mask:
+    return np.asarray(Image.fromarray(mask).resize((CELLS, CELLS)))
+
+
+def _holds(region: Candidate, cells: Mask) -> bool:
+    return bool(cells.any() and region.cells[cells].mean() > HELD)

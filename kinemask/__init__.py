@@ -3,4 +3,4 @@
 Nothing is imported here, so that ComfyUI and `kinemask --help` start at once.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

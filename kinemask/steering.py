@@ -70,6 +70,7 @@ class Generation:
         if steering.dense:
             check_dense(self.controlnet)
         elif self.controlnet and settings.control_weight:
+            # Drawing two frames of the signal raises any refusal now, before a model loads.
             CONTROL_SIGNALS[self.controlnet.encoding](fitted, 2)
         return settings
 

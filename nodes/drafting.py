@@ -52,7 +52,7 @@ class Draft(wires.Node):
             },
             "optional": {
                 "masks": ("MASK", {"tooltip": "One mask an arrow. Without any, SAM2 selects."}),
-                "objects": ("MASK", {"tooltip": "One mask for each other object. Without any, they are found."}),
+                "objects": ("MASK", {"tooltip": "Objects to add. With a surface too, they are the only ones."}),
                 "surface": ("MASK", {"tooltip": "The top of what the objects stand on. Without it, it is found."}),
                 "friction": _number("friction", Tuning.friction, 0.05, "More stops a slide sooner, and topples more."),
                 "bounce": _number("bounce", Tuning.bounce, 0.05, "At 0, objects that collide go on together."),

@@ -15,7 +15,8 @@ FEWEST_CALLS = 6  # a schedule that is already short is thinned less, or not at 
 
 def called_steps(steps: range, quality: str) -> list[int]:
     """The steps that call the models, evenly spread. The last is always one, since it decides the fine detail."""
-    thinned = max(FEWEST_CALLS, (len(steps) - 1) // STEPS_PER_CALL)  # rounded down, to leave room for the VAE's work
+    # The count is rounded down, since the VAE's work does not shrink and takes a part of the saving.
+    thinned = max(FEWEST_CALLS, (len(steps) - 1) // STEPS_PER_CALL)
     count = min(len(steps), thinned) if quality == "fast" else len(steps)
     return [round(step) for step in np.linspace(steps[0], steps[-1], count).tolist()]
 

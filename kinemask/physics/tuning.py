@@ -18,7 +18,7 @@ class Tuning:
     bounce: float = 0.35  # the share of their closing speed at which two objects part
     masses: Sequence[float] = ()  # factors on what each object's size gives, in the preview's order
     camera_angle: float | None = None  # degrees below the horizon, in place of the guess
-    objects: Mask | None = None  # (K, H, W): the objects that no arrow pushes. Given these, none is searched for.
+    objects: Mask | None = None  # (K, H, W): objects to add. With `surface` too, or if K is 0, no other is found.
     surface: Mask | None = None  # (H, W): the top of what they stand on
 
     def __post_init__(self) -> None:

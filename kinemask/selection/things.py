@@ -16,8 +16,9 @@ SURE_CONFIDENCE = 0.6  # a mask needs this to take in a thing that explains litt
 LEAST_AREA = 1.5e-4  # of the picture
 ROOM_AREA, ROOM_BORDER = 0.3, 0.12  # a mask that covers more of the picture, or of its border, is a wall or a floor
 INSIDE, SHARED = 0.8, 0.3  # a mask with the first share of it inside another is its part, and with the second, a rival
+RIVAL = 0.2  # a rival has at least this share of a mask's area, so that a cap cannot displace its bottle
 SAME = 0.85  # a part that fills this share of a mask is the same thing
-RISE = 0.2  # of its height
+RISE = 0.2  # of a mask's height: it rises above a part whose top is this much lower
 HOPELESS = 0.12  # a mask of less confidence is a group, however little of it is explained
 EXPLAINED = 0.75  # the share of a group that its members must cover
 
@@ -44,7 +45,7 @@ def things(candidates: Iterable[Candidate]) -> list[Candidate]:
     for each in sorted(filter(may_be_thing, candidates), key=lambda each: each.area):
         shares = {other: _share_inside(other, each) for other in kept}
         parts = [other for other in kept if shares[other] > INSIDE]
-        rivals = [other for other in kept if SHARED < shares[other] <= INSIDE]
+        rivals = [other for other in kept if SHARED < shares[other] <= INSIDE and other.area > RIVAL * each.area]
         if all(_quality(each) > _quality(rival) for rival in rivals) and _takes_in(each, parts):
             kept = [*(other for other in kept if shares[other] <= SHARED), each]
     return kept

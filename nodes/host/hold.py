@@ -124,7 +124,7 @@ def _own_frames(guider: Any, shape: torch.Size) -> slice:
     conds = {name: value for cond in every for name, value in cond.items()}
     before = after = 0
     if "vace_context" in conds:
-        # In a reference frame core fills the second 16 channels with the model's zero, which no encoding gives.
+        # A reference frame is known by its second 16 channels: core sets them to zero, and the VAE never does.
         first, second = conds["vace_context"].cond[0, :, :32, 0].abs().flatten(2).amax(2).chunk(2, dim=1)
         before = int(((first.amax(1) > EMPTY) & (second.amax(1) < 10 * EMPTY)).any())
     if "keyframe_idxs" in conds:

@@ -17,10 +17,13 @@ from .shadows import find_shadow, floor_coloured, relit
 from .staging import Stage
 
 RIM = 3  # pixels of the Scene around a mask that may still hold the object's colour
-SHADOW_REACH, SHADOW_OF_HEIGHT = 1.3, 0.7  # a shadow ends within this many widths, or this share of as many heights
+SHADOW_REACH = 1.3  # a shadow is sought this many times its object's size away
+SHADOW_OF_HEIGHT = 0.7  # that size is the object's width, or this share of its height if that is more
 CONTEXT = 0.8  # of a hole's width: how much of its surroundings inpainting sees
 FEWEST_SURFACE_PIXELS = 50  # beside a hole, for the surface to be inpainted apart from the backdrop
-CONTACT_RADII, SHADOW_RADII = 0.3, 2.5  # from a base: any pixel may be its shadow, or only a floor-coloured one
+# In radii from an object's base. Within the first, a pixel of any colour may be its shadow. Up to the second, only one
+# that has the floor's hue may be.
+CONTACT_RADII, SHADOW_RADII = 0.3, 2.5
 
 
 class Plate:

@@ -26,7 +26,8 @@ RUN_OFF = 2.5  # of an object's depth: the room that is left behind it where the
 WALL_THICKNESS = 0.3  # metres, so that a fast object cannot pass through in one step
 HORIZON_SLOPE = 0.02  # an edge whose rays fall by less than this is too near the horizon to be placed
 STRAIGHT = 3.0  # pixels: a corner that bends an outline by less is dropped
-BORDER_SLACK, SHORT_EDGE = 0.025, 0.2  # of the picture's longer side: how near the border masks fray, and over how long
+BORDER_SLACK = 0.025  # of the picture's longer side: SAM2's masks fray this near the border, so no edge is taken there
+SHORT_EDGE = 0.2  # of the longer side: a shorter edge that cuts a corner of the picture is such fraying too
 EDGE_SAMPLES = np.arange(6, 30, 3)  # pixels from an edge at which the colours of its two sides are compared
 EDGE_CONTRAST = 18  # levels of 255 by which they must differ
 

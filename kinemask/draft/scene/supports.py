@@ -22,7 +22,7 @@ WEIGHTS = {
     "hides": 1.0,  # it makes a dent in theirs
     "alike": 0.6,
     "centred": 1.0,  # it is right over them, which is rare by chance
-    "on a stack": 1.5,  # they are off the ground themselves
+    "on a stack": 1.0,  # they are off the ground themselves. It counts double for one that is centred.
     "leafy": 1.5,  # it is ragged, like a plant, which is held and need not balance
     "on balls": -3.5,
     "on leaves": -2.0,  # what is under it is ragged, like a plant
@@ -58,7 +58,7 @@ def find_supports(things: Sequence[Silhouette], balls: Collection[Silhouette] = 
             continue
         cues = _cues(upper, contacts)
         cues["on balls"] = any(each in balls or each.is_round for each in contacts)
-        cues["on a stack"] = any(each in supports for each in contacts)
+        cues["on a stack"] = any(each in supports for each in contacts) * (1 + cues["centred"])
         if PRIOR + sum(WEIGHTS[name] * cue for name, cue in cues.items()) > 0:
             supports[upper] = list(contacts)
     for stack in stacks_of(supports):

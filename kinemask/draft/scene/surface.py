@@ -1,7 +1,6 @@
 """Finds what the objects stand on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -37,7 +36,9 @@ def find_surface(foot: Silhouette, view: View, regions: Sequence[Candidate]) -> 
     if surface and is_mat(surface, foot):
         both = Silhouette(foot.mask | surface.silhouette.mask)
         if (lower := _region_under(both, view, regions)) and lower.silhouette.area > surface.silhouette.area:
-            return replace(lower, silhouette=Silhouette(lower.silhouette.mask | surface.silhouette.mask))
+            # What stands free under a sure top is its side, as of a box or a cabinet.
+            sure = lower.sure or (surface.sure and lower.stands_free)
+            return Surface(Silhouette(lower.silhouette.mask | surface.silhouette.mask), sure)
     return surface
 
 

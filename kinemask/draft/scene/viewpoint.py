@@ -66,7 +66,7 @@ def _ball_size_votes(balls: Sequence[Silhouette]) -> list[tuple[float, float]]:
 
 
 def _turned(silhouette: Silhouette) -> float:
-    """How surely it is a rectangle at an angle. Only from above does a box keep its right angles however it is turned."""
+    """How surely it is a turned rectangle. Only from above does a box keep its right angles when it is turned."""
     corners = silhouette.hull
     sides = np.roll(corners, -1, axis=0) - corners
     along = sides / np.linalg.norm(sides, axis=1, keepdims=True)

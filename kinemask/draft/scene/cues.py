@@ -1,6 +1,7 @@
 """Measurements of a silhouette against another, or against the picture. Each runs from 0 to 1, and decides nothing."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -98,11 +99,12 @@ class Looks:
         even = ramp((high - low).mean() / max(1, (lit - middle).mean()), *SHADOW_SPREAD[::-1])
         return ramp(np.log(lit / middle).mean(), *SHADOW_DEPTH) * ramp(turn, *SHADOW_TINT[::-1]) * even
 
-    def blend(self, silhouette: Silhouette) -> float:
-        """The share of its surroundings that have its own colour, as a tile's or a plank's do."""
+    def blend(self, silhouette: Silhouette, others: Sequence[Silhouette] = ()) -> float:
+        """The share of its surroundings outside the `others` that have its own colour, as a tile's or a plank's do."""
         box = silhouette.around(SURROUNDINGS)
         inside = crop(silhouette.mask, box)
-        around = crop(self.colours, box)[dilate(inside, SURROUNDINGS) & ~dilate(inside, SURROUNDINGS // 2)]
+        ignored = np.any([dilate(inside, SURROUNDINGS // 2), *(crop(each.mask, box) for each in others)], axis=0)
+        around = crop(self.colours, box)[dilate(inside, SURROUNDINGS) & ~ignored]
         return float(np.mean(np.abs(around - self.colour(silhouette)).max(axis=1) < SAME_COLOUR)) if len(around) else 0
 
     def echo(self, lower: Silhouette, upper: Silhouette) -> float:

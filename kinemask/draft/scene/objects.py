@@ -23,6 +23,7 @@ WEIGHTS = {
     "blurred": -1.8,  # it is out of focus, where the pushed object is not
     "faint": -1.2,  # its outline has far less contrast than the pushed object's
     "blends": -2.0,  # much of what surrounds it has its own colour
+    "backdrop": -2.0,  # it rises behind an unlike object, and has the colour of all else around it
     "cut off": -2.0,  # it leaves the picture on two sides. One side counts half.
     "speck": -2.5,  # it is tiny beside the pushed object
     "streak": -2.5,  # it is long and low, like a crack, a plank or a ledge
@@ -93,7 +94,9 @@ def neighbour_cues(it: Silhouette, likely: Sequence[Silhouette], looks: Looks) -
     enclosed = max((inside_hull(it, each) / it.area for each in nearer), default=0)
     unlike = [each for each in touching if each.area > it.area and looks.difference(it, each) > 0.5]
     hemmed_in = ramp(hemmed(it, [each for each in nearer if each in unlike]), *GAP_OUTLINE)
+    is_raised = any(each.box[3] > it.box[3] + it.height for each in unlike)
     return {
+        "backdrop": is_raised and ramp(looks.blend(it, touching), *BLEND),
         "shadow": max((_shadow(it, owner, looks) for owner in touching), default=0),
         "reflection": max((_reflection(it, each, looks) for each in others), default=0),
         "gap": hemmed_in * max(ramp(dent, *GAP_DENT), enclosed**2),

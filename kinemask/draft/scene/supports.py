@@ -24,6 +24,7 @@ WEIGHTS = {
     "centred": 1.0,  # it is right over them, which is rare by chance
     "on a stack": 1.0,  # they are off the ground themselves. It counts double for one that is centred.
     "leafy": 1.5,  # it is ragged, like a plant, which is held and need not balance
+    "level with its like": -2.5,  # a like thing stands apart at the same level, and on nothing
     "on balls": -3.5,
     "on leaves": -2.0,  # what is under it is ragged, like a plant
     "top-heavy": -2.0,
@@ -59,12 +60,18 @@ def find_supports(things: Sequence[Silhouette], balls: Collection[Silhouette] = 
         cues = _cues(upper, contacts)
         cues["on balls"] = any(each in balls or each.is_round for each in contacts)
         cues["on a stack"] = any(each in supports for each in contacts) * (1 + cues["centred"])
+        cues["level with its like"] = max((likeness(upper, each) for each in _free_beside(upper, things)), default=0)
         if PRIOR + sum(WEIGHTS[name] * cue for name, cue in cues.items()) > 0:
             supports[upper] = list(contacts)
     for stack in stacks_of(supports):
         if len(floating(stack, supports)) > FLOATING * len(stack):
             supports = {upper: under for upper, under in supports.items() if upper not in stack}
     return supports
+
+
+def _free_beside(thing: Silhouette, things: Sequence[Silhouette]) -> list[Silhouette]:
+    level = [each for each in things if abs(each.box[3] - thing.box[3]) < CLEARANCE * thing.height]
+    return [it for it in level if not any(each is not it and it.touches(each) for each in things)]
 
 
 def stacks_of(supports: Supports) -> list[set[Silhouette]]:

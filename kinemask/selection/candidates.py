@@ -77,7 +77,7 @@ class Candidate:
 
     @cached_property
     def convexity(self) -> tuple[float, float]:
-        return convexity(self.cells)
+        return convexity(self.logits > 0)
 
     @cached_property
     def wholeness(self) -> float:

@@ -35,6 +35,7 @@ ROUNDED_WEIGHT, ROUNDED = (
 )  # for members that each fill this share of their hull, as parts cut from one do not
 LEAFY_WEIGHT, LEAFY_OUTLINE = -0.5, (1.15, 1.5)  # for a plant, whose outline is this many times as long as its hull's
 SMOOTH_WEIGHT, SMOOTH_FILL = -0.6, (0.955, 0.975)  # for a whole that fills this share of its hull, as a football does
+CAN_WEIGHT, CAN_FILL = -0.4, (0.88, 0.93)  # for one that fills this share, and whose members curve like bands
 CONTAINER_WEIGHT = -0.35  # for a push on the lower of two
 GROUP_EVIDENCE = 0.48
 
@@ -64,6 +65,7 @@ def is_group(whole: Candidate, members: Sequence[Candidate], pushed: Point | Non
     abreast = np.mean([_abreast(*pair) for pair in combinations(largest, 2)])
     shapes = WAIST_WEIGHT * waist + ROUNDED_WEIGHT * rounded + LEAFY_WEIGHT * leafy + ABREAST_WEIGHT * abreast
     shapes += SMOOTH_WEIGHT * np.interp(whole.convexity[0], SMOOTH_FILL, (0, 1))
+    shapes += CAN_WEIGHT * np.interp(whole.convexity[0], CAN_FILL, (0, 1)) * np.mean([*map(_has_round_base, members)])
     if pushed and len(members) == 2 and not rounded:
         shapes += CONTAINER_WEIGHT * max(members, key=lambda each: bounds(each.cells)[3]).holds(pushed) * (1 - abreast)
     return bool(surer + shapes > GROUP_EVIDENCE)
@@ -98,6 +100,14 @@ def _quality(candidate: Candidate) -> float:
 
 def _share_inside(part: Candidate, whole: Candidate) -> float:
     return int(np.count_nonzero(part.cells & whole.cells)) / max(1, int(np.count_nonzero(part.cells)))
+
+
+def _has_round_base(candidate: Candidate) -> bool:
+    """Whether its lower edge sags evenly. That of a pile of books is straight, or has a corner to one side."""
+    inside = candidate.logits > 0
+    lowest = len(inside) - inside[::-1].argmax(axis=0)[inside.any(axis=0)]
+    left, middle, right = np.interp((0.1, 0.5, 0.9), np.linspace(0, 1, len(lowest)), lowest)
+    return bool(middle - (left + right) / 2 > max(1, 2 * abs(left - right)))
 
 
 def _abreast(a: Candidate, b: Candidate) -> float:

@@ -114,6 +114,12 @@ def test_a_tail_on_the_label_selects_the_whole_tin(segmenter, example, runtime):
     assert most_confident.mask(example.size).sum() < tin.sum() / 2  # stock SAM2 takes the label
 
 
+@pytest.mark.parametrize("row", [160, 200, 290])
+def test_no_band_of_the_tin_is_taken_for_a_member_of_a_stack(segmenter, example, row):
+    band, label = segmenter.select(example, [arrow_on((145, row)), arrow_on(LABEL)])
+    assert iou(band, label) > 0.95
+
+
 def test_a_wrong_mask_can_be_mended(segmenter, example):
     arrow = arrow_on(LABEL)
     whole, part, both = segmenter.select(

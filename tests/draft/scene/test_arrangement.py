@@ -130,3 +130,18 @@ def test_a_hidden_ball_gets_its_whole_outline_and_a_hidden_pin_its_base():
     assert iou(outlines[1].mask, back) > 0.93
     assert iou(outlines[3].mask, hidden_pin) > 0.93
     assert (outlines[0], outlines[2]) == (seen[0], seen[2])
+
+
+def test_a_ball_like_the_pushed_one_is_an_object_though_it_is_out_of_focus():
+    near, far = disc(SIZE, (140, 340), 40), disc(SIZE, (500, 260), 20)
+    picture = np.array(painted(SIZE, (far, BLUE)).filter(ImageFilter.GaussianBlur(3)))
+    picture[near] = RED
+    proposals, looks = [Proposal(Silhouette(far), 0.95)], Looks(Image.fromarray(picture))
+    surface = Surface(Silhouette(FLOOR & ~far), sure=True)
+    assert len(arrange([Silhouette(near)], [], proposals, looks, lambda _: surface).objects) == 2
+
+
+def test_a_thing_does_not_rest_on_a_stripe_if_its_like_stands_level_with_it_on_nothing():
+    cube, stripe, twin = map(Silhouette, (CUBE, box(110, 380, 170, 410), BLOCK))
+    assert find_supports([cube, stripe]) == {cube: [stripe]}
+    assert find_supports([cube, stripe, twin]) == {}

@@ -1,0 +1,84 @@
+"""How masks are sorted into things, with a stand-in for SAM2 that knows the answers."""
+
+import numpy as np
+from PIL import Image
+
+from kinemask.arrows import Arrow
+from kinemask.draft.scene.proposals import proposals_among, with_content
+from kinemask.picture import bounds
+from kinemask.selection import CELLS, Candidate, View, things
+from kinemask.selection.rows import rest_of_rows
+
+from ..support.pictures import disc
+
+SQUARE = CELLS, CELLS
+
+
+def block(left, top, right, bottom):
+    mask = np.zeros(SQUARE, bool)
+    mask[top:bottom, left:right] = True
+    return mask
+
+
+def candidate(mask, confidence=0.95):
+    return Candidate(np.where(mask, 5, -5).astype(np.float32), confidence)
+
+
+def boxes(candidates):
+    return sorted(bounds(each.cells) for each in candidates)
+
+
+class Oracle(View):
+    """It offers the masks that hold a point, in their order, and a survey finds only `surveyed`."""
+
+    picture = Image.new("RGB", SQUARE)
+
+    def __init__(self, offered, surveyed=()):
+        self._offered, self._surveyed = offered, list(surveyed)
+
+    def candidates(self, include, exclude=(), rough=False):
+        return [each for each in self._offered if each.holds(include[0])]
+
+    def regions(self, near, check):
+        return self._surveyed
+
+
+def test_a_jar_takes_in_its_lid_and_a_doubtful_pile_gives_way_to_its_members():
+    jar, lid = block(20, 100, 70, 160), block(20, 80, 70, 100)
+    stones = [disc(SQUARE, (180, row), 20) for row in (100, 140)]
+    masks = [*map(candidate, (jar, lid, jar | lid, *stones)), candidate(stones[0] | stones[1], 0.5)]
+    assert boxes(things(masks)) == [(20, 80, 70, 160), (160, 80, 200, 120), (160, 120, 200, 160)]
+
+
+def test_a_surer_cap_does_not_displace_its_bottle():
+    masks = [candidate(block(100, 60, 140, 200), 0.9), candidate(block(108, 54, 132, 66), 0.99)]
+    assert boxes(things(masks)) == [(100, 60, 140, 200)]
+
+
+def test_a_row_is_completed_with_like_things_alone():
+    row = [candidate(block(20 + 30 * n, 100, 30 + 30 * n, 150), 0.9 if n < 2 else 0.1) for n in range(4)]
+    found = rest_of_rows(Oracle([*row, candidate(block(135, 110, 175, 150))]), row[:2], lambda: None)
+    assert boxes(things(found)) == boxes(row[2:])
+
+
+def test_a_doubtful_part_gives_way_to_the_whole_thing_and_a_sure_one_does_not():
+    arrow, whole = Arrow((0.5, 0.5), (0.9, 0.5)), candidate(block(90, 90, 170, 170), 0.8)
+    for confidence, width in ((0.6, 80), (0.75, 16)):
+        left, _, right, _ = bounds(
+            Oracle([candidate(block(120, 120, 136, 136), confidence)], [whole]).chosen(arrow).cells
+        )
+        assert right - left == width
+
+
+def test_what_is_seen_only_with_a_vase_is_its_content_unless_it_is_a_thing_or_lies_below():
+    vase, flowers, saucer = block(120, 150, 140, 200), block(110, 100, 150, 150), block(100, 200, 160, 220)
+    assert bounds(with_content(vase, [candidate(vase | flowers)], [])) == (110, 100, 150, 200)
+    assert bounds(with_content(vase, [candidate(vase | flowers)], [flowers])) == bounds(vase)
+    assert bounds(with_content(vase, [candidate(vase | saucer)], [])) == bounds(vase)
+
+
+def test_two_things_with_the_pushed_ones_outline_between_them_are_one():
+    egg, cup = disc(SQUARE, (60, 100), 16), disc(SQUARE, (60, 130), 16)
+    regions = [candidate(egg), candidate(cup), candidate(egg | cup, 0.2)]
+    twin, other = np.roll(egg | cup, 120, axis=1), block(160, 84, 220, 110)
+    assert [len(proposals_among(regions, [pushed], SQUARE)) for pushed in (twin, other)] == [1, 2]

@@ -35,7 +35,8 @@ ROUNDED_WEIGHT, ROUNDED = (
 )  # for members that each fill this share of their hull, as parts cut from one do not
 LEAFY_WEIGHT, LEAFY_OUTLINE = -0.5, (1.15, 1.5)  # for a plant, whose outline is this many times as long as its hull's
 SMOOTH_WEIGHT, SMOOTH_FILL = -0.6, (0.955, 0.975)  # for a whole that fills this share of its hull, as a football does
-CAN_WEIGHT, CAN_FILL = -0.4, (0.88, 0.93)  # for one that fills this share, and whose members curve like bands
+CAN_WEIGHT, CAN_FILL = -0.6, (0.88, 0.93)  # for one that fills this share, and whose members curve like bands
+PILE_WEIGHT = 0.12  # for three members or more, since a thing and its lid or content are two
 CONTAINER_WEIGHT = -0.35  # for a push on the lower of two
 GROUP_EVIDENCE = 0.48
 
@@ -66,6 +67,7 @@ def is_group(whole: Candidate, members: Sequence[Candidate], pushed: Point | Non
     shapes = WAIST_WEIGHT * waist + ROUNDED_WEIGHT * rounded + LEAFY_WEIGHT * leafy + ABREAST_WEIGHT * abreast
     shapes += SMOOTH_WEIGHT * np.interp(whole.convexity[0], SMOOTH_FILL, (0, 1))
     shapes += CAN_WEIGHT * np.interp(whole.convexity[0], CAN_FILL, (0, 1)) * np.mean([*map(_has_round_base, members)])
+    shapes += PILE_WEIGHT * (len(members) > 2)
     if pushed and len(members) == 2 and not rounded:
         shapes += CONTAINER_WEIGHT * max(members, key=lambda each: bounds(each.cells)[3]).holds(pushed) * (1 - abreast)
     return bool(surer + shapes > GROUP_EVIDENCE)

@@ -14,6 +14,7 @@ from .supports import Supports, contact
 
 LEAST_ARC = 0.15  # of a circle must be seen for a hidden ball to be known by it
 ARC_ERROR = 0.8, 0.06  # how far that arc may stray: pixels, plus a share of the radius
+FIT_TOLERANCE = 1e-3  # relative: a closer fit would change no pixel
 BALL_SIZES = 2.0  # its radius is within this factor of that of a ball that is seen whole
 IN_DISC, DISC_ACCOUNTED = 0.82, 0.85  # the least shares: of its mask in the disc, and of the disc in some object's mask
 HIDDEN_BASE = 0.5  # of a base's columns must meet nearer objects for it to count as hidden
@@ -41,7 +42,7 @@ def _disc(it: Silhouette, covered: Mask, radii: Array) -> Silhouette | None:
     def errors(circle: Array) -> Array:
         return np.asarray(np.linalg.norm(rim - circle[:2], axis=1) - circle[2])
 
-    fit = least_squares(errors, start.astype(float), loss="cauchy")
+    fit = least_squares(errors, start.astype(float), loss="cauchy", xtol=FIT_TOLERANCE, ftol=FIT_TOLERANCE)
     (rows, columns), (row, column, radius) = np.indices(mask.shape), fit.x
     disc = np.hypot(rows - row, columns - column) < radius + 0.5
     fits = np.percentile(np.abs(fit.fun), 65) < ARC_ERROR[0] + ARC_ERROR[1] * radius and radius < BALL_SIZES * size

@@ -18,7 +18,6 @@ DENSITY = 1000  # kilograms a cubic metre, as of water
 FLAT_ASPECT = 0.7  # an object lies flat if it is no taller on screen than a patch of floor this deep for its width
 RIM, MIDDLE = 0.75, 0.5  # shares of a disc's radius: its rim lies outside the first, and its middle inside the second
 RIM_SHADE = 0.88  # seen from above, a ball's rim is at most this bright beside its middle. A coin's is brighter.
-OVAL_ERROR = 0.06  # a slab whose area is within this share of an ellipse's is a coin or a puck
 SLAB_CORNERS = 24  # at most, to keep its collisions quick
 SLAB_HALF_HEIGHT = 0.15  # of the square root of its area, which is a guess, since its height is not seen
 # A standing object is guessed to be as deep as it is wide. These limit its half depth, as shares of its height:
@@ -103,8 +102,7 @@ def _lying(silhouette: Silhouette, camera: Camera) -> Body:
     pieces = (prism((plan - centre[:2]) * (1 - half / camera.position[2]), -half, half),)
     position = middle[0], middle[1]
     body = Body("hull", (x, y, half), position, hinges=(TOPPLE, SPIN), pieces=pieces, mass=2 * DENSITY * half * area)
-    is_puck = abs(silhouette.area / (math.pi / 4 * silhouette.width * silhouette.height) - 1) < OVAL_ERROR
-    return replace(body, lively=is_puck)
+    return replace(body, lively=silhouette.is_oval)  # a coin or a puck
 
 
 def _standing(silhouette: Silhouette, camera: Camera) -> Body:

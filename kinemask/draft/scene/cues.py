@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ...base.types import Array
+from ...base.types import Array, PixelBox
 from .geometry import crop, dilate, erode
 from .silhouettes import Silhouette
 
@@ -27,7 +26,7 @@ SHADOW_SPREAD = 0.5, 0.9  # its brightness varies by less than these shares of i
 
 def ramp(value: float, low: float, high: float) -> float:
     """0 at `low`, 1 at `high`, and a straight line between. `high` may be the smaller."""
-    return float(np.clip((value - low) / (high - low), 0, 1))
+    return float(min(1.0, max(0.0, (value - low) / (high - low))))
 
 
 def likeness(a: Silhouette, b: Silhouette) -> float:
@@ -55,25 +54,25 @@ class Looks:
     def __init__(self, picture: Image.Image) -> None:
         self.colours: Array = np.asarray(picture, float)
         self._medians: dict[Silhouette, Array] = {}
+        self._outlines: dict[Silhouette, tuple[float, float]] = {}
 
-    @cached_property
-    def _slopes(self) -> list[Array]:
-        """At each blur, the steepest change of any channel near each pixel."""
-        slopes = []
-        for blur in (FINE, COARSE):
-            down, across = np.gradient(ndimage.gaussian_filter(self.colours, (blur, blur, 0)), axis=(0, 1))
-            slopes.append(ndimage.maximum_filter(np.hypot(down, across).max(axis=2), 2 * OUTLINE_SLACK + 1))
-        return slopes
+    def _slopes(self, box: PixelBox, blur: float) -> Array:
+        """Within a box: the steepest change of any channel near each pixel, at this blur."""
+        planes = np.moveaxis(crop(self.colours, box), 2, 0).astype(np.float32)
+        down, across = np.gradient(ndimage.gaussian_filter(planes, (0, blur, blur), truncate=3), axis=(1, 2))
+        return np.asarray(np.sqrt(ndimage.maximum_filter((down**2 + across**2).max(axis=0), 2 * OUTLINE_SLACK + 1)))
 
     def outline(self, silhouette: Silhouette) -> tuple[float, float]:
         """Its contrast in levels a pixel, and its focus, which is 0 for a smooth slope and about 1.5 for a step."""
-        box = silhouette.around(1)
-        mask = crop(silhouette.mask, box)
-        rim = mask & ~erode(mask, 1)
-        if not rim.any():
-            return 1.0, 1.0
-        fine, coarse = (crop(slopes, box)[rim] for slopes in self._slopes)
-        return float(np.median(fine)) + 0.1, max(0.05, float(np.median(fine / (coarse + 0.3))) - 1)
+        if silhouette not in self._outlines:
+            box = silhouette.around(SURROUNDINGS)
+            mask = crop(silhouette.mask, box)
+            self._outlines[silhouette] = 1.0, 1.0
+            if (rim := mask & ~erode(mask, 1)).any():
+                fine, coarse = (self._slopes(box, blur)[rim] for blur in (FINE, COARSE))
+                focus = float(np.median(fine / (coarse + 0.3))) - 1
+                self._outlines[silhouette] = float(np.median(fine)) + 0.1, max(0.05, focus)
+        return self._outlines[silhouette]
 
     def colour(self, silhouette: Silhouette) -> Array:
         if silhouette not in self._medians:

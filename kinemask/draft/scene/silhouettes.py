@@ -20,6 +20,7 @@ SMALLEST_CIRCLE = 8  # pixels across: any smaller blob would fit a circle
 CIRCLE_ASPECT = 0.85, 1.15  # width over height, which leaves room for perspective
 CIRCLE_PERCENTILE = 80  # of the outline must lie on the circle, since the rest may merge with its shadow
 CIRCLE_ERROR = 0.3, 0.0125  # how far it may stray: pixels for the grid, plus a share of its width
+OVAL_ERROR = 0.06  # an oval's area is within this share of that of the ellipse in its box
 TOUCH_GAP = 4  # pixels that SAM2 may leave between the masks of objects that touch
 
 
@@ -119,6 +120,10 @@ class Silhouette:
         return bool(
             fits and self.width >= SMALLEST_CIRCLE and CIRCLE_ASPECT[0] < self.width / self.height < CIRCLE_ASPECT[1]
         )
+
+    @property
+    def is_oval(self) -> bool:
+        return abs(self.area / (math.pi / 4 * self.width * self.height) - 1) < OVAL_ERROR
 
     def distance(self, other: "Silhouette") -> float:
         """Between the middles of their boxes."""

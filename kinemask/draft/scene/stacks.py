@@ -54,7 +54,8 @@ def propped(objects: Sequence[SceneObject], pushed: int) -> list[SceneObject]:
     bodies = [replace(item.body, propped=bool(item.body.elevation) and not item.supports) for item in objects]
     members = sorted({each for index, item in enumerate(objects) if item.supports for each in (index, *item.supports)})
     for _ in range(PROPPING_ROUNDS if members else 0):
-        start, end = rollout([bodies[index] for index in members], 2, TRIAL_SECONDS, TRIAL_STEP).positions
+        stack = [bodies[index] for index in members]
+        start, end = rollout(stack, 2, TRIAL_SECONDS, TRIAL_STEP, logs_contacts=False).positions
         moved = {index for index, shift in zip(members, end - start, strict=True) if np.linalg.norm(shift) > UNSTEADY}
         loose = [index for index in moved - free if objects[index].supports and not bodies[index].propped]
         # Only the lowest are propped, since those above them may have moved for that reason alone.

@@ -19,6 +19,7 @@ FROM_ABOVE = 60.0  # degrees: from here up, a silhouette is taken for an object'
 # Degrees. The first guesses for a view from above, for a side view that the surface fills, and for any other.
 TOP_PITCH, STEEP_PITCH, USUAL_PITCH = 75.0, 40.0, 22.0
 ROUND_VOTE, TURNED_VOTE = 0.6, 3.0  # the weights of a circle and of a turned rectangle as votes for a view from above
+COIN_ASPECT = 0.85  # height over width, as of a disc from 58 degrees
 FEWEST_BALLS, BALL_ROWS = 4, 0.12  # to tell the angle by their sizes, and the share of the picture that they must span
 BALL_SIZE_ERROR = 0.08  # in log width: a ball that is further from the fitted line is of another size
 RECTANGULAR = 0.85  # the share of its smallest enclosing rectangle that a rectangle fills
@@ -42,9 +43,10 @@ def guess_pitch(silhouettes: Sequence[Silhouette], is_stacked: bool, surface: Si
     """Degrees below the horizon, as a weighted mean of votes, so that one more object changes it little."""
     fills_picture = surface is not None and all(surface.truncated) and not is_stacked
     votes = [(STEEP_PITCH if fills_picture else USUAL_PITCH, 1.0)]
-    votes += [(angle, 1.0) for silhouette in silhouettes if (angle := _base_angle(silhouette)) is not None]
+    coins = [each for each in silhouettes if fills_picture and _is_coin(each)]
+    votes += [(angle, 1.0) for each in silhouettes if each not in coins and (angle := _base_angle(each)) is not None]
     if fills_picture:
-        votes += [(TOP_PITCH, ROUND_VOTE if each.is_round else TURNED_VOTE * _turned(each)) for each in silhouettes]
+        votes += [(TOP_PITCH, ROUND_VOTE if each in coins else TURNED_VOTE * _turned(each)) for each in silhouettes]
     if surface is not None and surface.truncated[1] and not is_stacked:
         votes += [(TOP_PITCH, LEANING_VOTE * _leaning(each)) for each in silhouettes]
     votes += _ball_size_votes([each for each in silhouettes if each.is_round])
@@ -63,6 +65,11 @@ def _ball_size_votes(balls: Sequence[Silhouette]) -> list[tuple[float, float]]:
     slope, intercept, *_ = theilslopes(sizes, rows)
     alike = int(np.sum(np.abs(sizes - slope * rows - intercept) < BALL_SIZE_ERROR))
     return [(math.degrees(math.atan2(1, FOCAL * max(slope, 0))), 2.0 * alike)] * (alike >= FEWEST_BALLS)
+
+
+def _is_coin(silhouette: Silhouette) -> bool:
+    """Whether it could be a disc that is seen from nearly above."""
+    return silhouette.is_round or (silhouette.is_oval and COIN_ASPECT < silhouette.height / silhouette.width < 1)
 
 
 def _turned(silhouette: Silhouette) -> float:

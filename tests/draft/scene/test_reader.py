@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 from scipy.spatial import Delaunay
 
@@ -104,6 +105,17 @@ def test_turned_rectangles_are_seen_from_above_and_lie_flat():
     scene = staged(cards[0], (60, 0), cards[1], camera_angle=None).scene
     assert scene.camera.pitch > 60
     assert [item.form for item in scene.objects] == ["lying", "lying"]
+
+
+def test_things_that_lie_aslant_are_seen_from_above_though_the_table_ends_in_the_picture():
+    pens = [ndimage.rotate(box(x, 220, x + 140, 260), 40, reshape=False, order=0) for x in (150, 300, 450)]
+    assert staged(pens[0], (60, 0), *pens[1:], surface=box(0, 0, 680, 480), camera_angle=None).scene.camera.pitch > 60
+
+
+def test_a_rosette_of_coins_is_seen_from_above():
+    coin = np.asarray(Image.fromarray(disc((720, 535), (200, 260), 40)).resize(SIZE))
+    coins = [np.roll(coin, 85 * place, axis=1) for place in range(5)]
+    assert staged(coins[0], (60, 0), *coins[1:], camera_angle=None).scene.camera.pitch > 60
 
 
 def test_from_above_a_shaded_disc_is_a_ball_and_an_even_one_a_coin():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from .arrows import Arrow, check_count
@@ -34,8 +34,7 @@ class Push:
     def of(cls, picture: Image.Image, arrows: Sequence[Arrow], masks: Mask) -> "Push":
         """Arrow n pushes mask n."""
         check_count(arrows)
-        masks = np.asarray(masks)[None] if np.ndim(masks) == 2 else np.asarray(masks)
-        masks = masks if masks.dtype == bool else masks > 0.5
+        masks = as_masks(masks)
         _check_masks(masks, picture.size, len(arrows))
         _check_distinct(masks)
         points = np.array([arrow.tail for arrow in arrows]) * picture.size
@@ -59,6 +58,16 @@ class Push:
                 raise KineMaskError(f"Arrow {number}'s object is too small to see at {fit.target[0]}x{fit.target[1]}.")
         points = np.array([fit.to_target(point) for point in self.points])
         return Push(fit.image(self.picture), masks, points, self.velocities, self.overdrives)
+
+
+def as_masks(given: ArrayLike) -> Mask:
+    """(N, H, W), from one mask or a list of them, in booleans or in numbers of which those above a half are inside."""
+    try:
+        masks = np.asarray(given)
+    except ValueError:
+        raise KineMaskError("The masks differ in size. Each must have the picture's.") from None
+    masks = masks[None] if masks.ndim == 2 else masks
+    return np.asarray(masks if masks.dtype == bool else masks > 0.5)
 
 
 def check_mask_size(masks: Mask, size: Size, name: str = "mask") -> None:

@@ -1,7 +1,6 @@
 """The editor's two routes. Their work runs off the server's event loop, one request at a time."""
 
 import asyncio
-import gc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,14 +51,11 @@ def add_routes(app: web.Application, routes: web.RouteTableDef, previews: Previe
         png = await masks.run(lambda: previews.mask(image, model, _one_arrow(body)))
         return web.Response(body=png, content_type="image/png")
 
-    def forget() -> None:
-        previews.forget()
-        gc.collect()
-
     async def after_unloading(request: web.Request, _response: web.StreamResponse) -> None:
         if request.method == "POST" and request.path in ("/free", "/api/free"):
             for worker in (pictures, masks):  # queued after any running request, which would refill the cache
-                worker.pool.submit(forget)
+                # It must not collect garbage: in this thread, that can kill the host's worker as it unloads models.
+                worker.pool.submit(previews.forget)
 
     app.on_response_prepare.append(after_unloading)
 

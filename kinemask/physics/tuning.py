@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..base import limits
 from ..base.types import Mask, Size
 from ..errors import KineMaskError
-from ..push import check_mask_size, check_not_inverted
+from ..push import as_masks, check_mask_size, check_not_inverted
 from .impulses import USUAL_FRICTION
 
 RANGES = {"friction": (0.05, 2.0), "bounce": (0.0, 0.95), "camera_angle": (10.0, 90.0), "mass": (0.01, 100.0)}
@@ -22,6 +22,10 @@ class Tuning:
     surface: Mask | None = None  # (H, W): the top of what they stand on
 
     def __post_init__(self) -> None:
+        if self.objects is not None:
+            object.__setattr__(self, "objects", as_masks(self.objects))
+        if self.surface is not None:
+            object.__setattr__(self, "surface", as_masks(self.surface).any(axis=0))
         given = [("friction", self.friction), ("bounce", self.bounce), ("camera_angle", self.camera_angle)]
         for name, value in [*given, *(("mass", mass) for mass in self.masses)]:
             low, high = RANGES[name]
@@ -30,7 +34,7 @@ class Tuning:
 
     def check(self, size: Size) -> None:
         """Refuses masks that do not suit a picture of this size."""
-        if self.objects is not None:
+        if self.objects is not None and len(self.objects):
             check_mask_size(self.objects, size, "objects' mask")
             if len(self.objects) > limits.OBJECTS:
                 raise KineMaskError(f"There are {len(self.objects)} objects, and the limit is {limits.OBJECTS}.")

@@ -1,6 +1,7 @@
 """Sorts SAM2's nested masks into whole things: a jar with its lid is one, and a stack of books is several."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -12,6 +13,7 @@ from .candidates import Candidate
 # The least confidence and stability, from 0 to 1, of a mask that may be a thing, and the least share in one piece.
 LEAST_CONFIDENCE, LEAST_STABILITY, LEAST_UNITY = 0.35, 0.8, 0.6
 LEAST_SUM = 2.25  # of its confidence and twice its stability, so that a doubtful mask must be crisp
+BINDING_STABILITY = 0.94  # a mask that is this crisp may bind parts together, however much SAM2 doubts it
 SURE_CONFIDENCE = 0.6  # a mask needs this to take in a thing that explains little of it
 LEAST_AREA = 1.5e-4  # of the picture
 ROOM_AREA, ROOM_BORDER = 0.3, 0.12  # a mask that covers more of the picture, or of its border, is a wall or a floor
@@ -44,11 +46,16 @@ GROUP_EVIDENCE = 0.48
 def things(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Masks that hardly overlap. From the smallest up, each takes in its parts, unless it is only a group of them."""
     kept: list[Candidate] = []
-    for each in sorted(filter(may_be_thing, candidates), key=lambda each: each.area):
+    for each in sorted(filter(_may_be_whole, candidates), key=lambda each: each.area):
         shares = {other: _share_inside(other, each) for other in kept}
         parts = [other for other in kept if shares[other] > INSIDE]
         rivals = [other for other in kept if SHARED < shares[other] <= INSIDE and other.area > RIVAL * each.area]
-        if all(_quality(each) > _quality(rival) for rival in rivals) and _takes_in(each, parts):
+        if not may_be_thing(each):  # it only binds parts that are known, as of a tin with its label and its lid
+            is_bound = len(parts) > 1 and sum(part.area for part in parts) > EXPLAINED * each.area
+            if is_bound and not rivals and not is_group(each, parts):
+                whole = replace(each, confidence=min(part.confidence for part in parts))
+                kept = [*(other for other in kept if other not in parts), whole]
+        elif all(_quality(each) > _quality(rival) for rival in rivals) and _takes_in(each, parts):
             kept = [*(other for other in kept if shares[other] <= SHARED), each]
     return kept
 
@@ -81,8 +88,17 @@ def members_of(whole: Candidate, candidates: Iterable[Candidate]) -> list[Candid
 def may_be_thing(candidate: Candidate) -> bool:
     is_sure = candidate.confidence > LEAST_CONFIDENCE and candidate.stability > LEAST_STABILITY
     is_sure &= candidate.confidence + 2 * candidate.stability > LEAST_SUM
+    return is_sure and _has_a_things_shape(candidate)
+
+
+def _may_be_whole(candidate: Candidate) -> bool:
+    is_crisp = candidate.stability > BINDING_STABILITY and candidate.confidence > HOPELESS
+    return may_be_thing(candidate) or (is_crisp and _has_a_things_shape(candidate))
+
+
+def _has_a_things_shape(candidate: Candidate) -> bool:
     is_room = candidate.is_rough or candidate.area > ROOM_AREA or candidate.border > ROOM_BORDER
-    return is_sure and not is_room and candidate.area > LEAST_AREA and candidate.unity > LEAST_UNITY
+    return not is_room and candidate.area > LEAST_AREA and candidate.unity > LEAST_UNITY
 
 
 def _takes_in(whole: Candidate, parts: Sequence[Candidate]) -> bool:

@@ -79,7 +79,9 @@ class Plate:
         surface = np.zeros_like(hole) if self._open_surface is None else crop(crop(self._open_surface, box), part)
         ring = dilate(outer, 2 * self._rim) & ~outer
         bare, back = erode(surface, self._rim), ~dilate(surface, self._rim)
-        beside = np.argwhere(_snapped(pixels, ring & ~hidden, surface, bare, back, self._rim) & ring)[:, ::-1]
+        seen = _snapped(pixels, ring & ~hidden, surface, bare, back, self._rim) & ring
+        seen[:, [0, -1]] |= (surface & hole)[:, [0, -1]]  # a hole at the picture's side has no ring there
+        beside = np.argwhere(seen)[:, ::-1]
         if len(beside) < FEWEST_SURFACE_PIXELS:
             filled = inpaint(pixels, outer, hidden)
         else:

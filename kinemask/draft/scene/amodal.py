@@ -1,6 +1,7 @@
-"""Completes the outline of an object that a nearer one hides, so that its body has its true size and place."""
+"""Completes outlines: of an object or a surface that a nearer object hides, and of a cup around its content."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -9,6 +10,7 @@ from scipy.optimize import least_squares
 from ...base.types import Array, Mask
 from .cues import Looks
 from .geometry import crop, dilate
+from .records import Surface
 from .silhouettes import TOUCH_GAP, Silhouette
 from .supports import Supports, contact
 
@@ -18,6 +20,8 @@ FIT_TOLERANCE = 1e-3  # relative: a closer fit would change no pixel
 BALL_SIZES = 2.0  # its radius is within this factor of that of a ball that is seen whole
 IN_DISC, DISC_ACCOUNTED = 0.82, 0.85  # the least shares: of its mask in the disc, and of the disc in some object's mask
 HIDDEN_BASE = 0.5  # of a base's columns must meet nearer objects for it to count as hidden
+SMALLEST_CONTENT = 0.02  # of an object's area: a smaller hole is left as it is
+BACKDROP_SHARE = 0.1  # of an object's surroundings: if more have a hole's colour, the backdrop shows through the hole
 PEER_WIDTH = 1.6  # an object of the same colour that is no more than this many times as wide is taken to be its like
 
 
@@ -58,6 +62,30 @@ def whole_outlines(objects: Sequence[Silhouette], supports: Supports, looks: Loo
     hidden = {it for it in objects if it not in supports and _base_is_hidden(it, covers[it])}
     whole, balls = [each for each in objects if each not in hidden], discs(objects)
     return [balls.get(it) or (_extended(it, covers[it], whole, looks) if it in hidden else it) for it in objects]
+
+
+def with_holes_filled(it: Silhouette, objects: Sequence[Silhouette], looks: Looks) -> Silhouette:
+    """A hole whose colour is rare around the object shows its content, such as coffee, and not the backdrop."""
+    part, filled = crop(it.mask, it.box), it
+    holes, _ = ndimage.label(ndimage.binary_fill_holes(part) & ~part)
+    for number in np.flatnonzero(np.bincount(holes.ravel())[1:] > SMALLEST_CONTENT * it.area) + 1:
+        hole = np.zeros_like(it.mask)
+        crop(hole, it.box)[:] = holes == number
+        is_free, both = not any(each.mask[hole].any() for each in objects), Silhouette(filled.mask | hole)
+        if is_free and looks.blend(both, colour=looks.colour(Silhouette(hole))) < BACKDROP_SHARE:
+            filled = both
+    return filled
+
+
+def to_the_border(surface: Surface | None, objects: Sequence[Silhouette]) -> Surface | None:
+    """It goes on behind an object that leaves the picture sideways, or it would seem to end along that object."""
+    if surface is None or surface.given:
+        return surface
+    top, mask = surface.silhouette, surface.silhouette.mask.copy()
+    for each in objects:
+        if (each.truncated[0] and top.truncated[0]) or (each.truncated[2] and top.truncated[2]):
+            mask[top.box[1] : top.box[3]] |= each.mask[top.box[1] : top.box[3]]
+    return replace(surface, silhouette=Silhouette(mask))
 
 
 def _base_is_hidden(it: Silhouette, covers: Sequence[Silhouette]) -> bool:

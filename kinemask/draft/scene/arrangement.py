@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...base import limits
-from .amodal import discs
+from .amodal import discs, to_the_border, with_holes_filled
 from .cues import Looks
 from .geometry import crop
 from .objects import Proposal, neighbour_cues, own_cues, place_cues, weighed
@@ -61,7 +61,8 @@ def arrange(
     furniture = [each for each in standing[len(certain) :] if _is_furniture(each, pushed)]
     rest = sorted((each for each in standing[len(certain) :] if each not in furniture), key=pushed[0].distance)
     objects = _with_parts_joined([*certain, *rest[: limits.OBJECTS]], len(certain), looks)
-    return Arrangement(objects, furniture, find_supports(objects, discs(objects)), surface)
+    objects = [with_holes_filled(each, objects, looks) for each in objects]
+    return Arrangement(objects, furniture, find_supports(objects, discs(objects)), to_the_border(surface, objects))
 
 
 def _outside(proposals: Sequence[Proposal], certain: Sequence[Silhouette]) -> list[Proposal]:

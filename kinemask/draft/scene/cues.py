@@ -98,13 +98,14 @@ class Looks:
         even = ramp((high - low).mean() / max(1, (lit - middle).mean()), *SHADOW_SPREAD[::-1])
         return ramp(np.log(lit / middle).mean(), *SHADOW_DEPTH) * ramp(turn, *SHADOW_TINT[::-1]) * even
 
-    def blend(self, silhouette: Silhouette, others: Sequence[Silhouette] = ()) -> float:
-        """The share of its surroundings outside the `others` that have its own colour, as a tile's or a plank's do."""
+    def blend(self, silhouette: Silhouette, others: Sequence[Silhouette] = (), colour: Array | None = None) -> float:
+        """The share of its surroundings, outside the `others`, that have this colour or else its own."""
         box = silhouette.around(SURROUNDINGS)
         inside = crop(silhouette.mask, box)
         ignored = np.any([dilate(inside, SURROUNDINGS // 2), *(crop(each.mask, box) for each in others)], axis=0)
         around = crop(self.colours, box)[dilate(inside, SURROUNDINGS) & ~ignored]
-        return float(np.mean(np.abs(around - self.colour(silhouette)).max(axis=1) < SAME_COLOUR)) if len(around) else 0
+        colour = self.colour(silhouette) if colour is None else colour
+        return float(np.mean(np.abs(around - colour).max(axis=1) < SAME_COLOUR)) if len(around) else 0
 
     def echo(self, lower: Silhouette, upper: Silhouette) -> float:
         """How well `lower` repeats the colours of `upper` upside down, and more dimly."""

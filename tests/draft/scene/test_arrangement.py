@@ -145,3 +145,16 @@ def test_a_thing_does_not_rest_on_a_stripe_if_its_like_stands_level_with_it_on_n
     cube, stripe, twin = map(Silhouette, (CUBE, box(110, 380, 170, 410), BLOCK))
     assert find_supports([cube, stripe]) == {cube: [stripe]}
     assert find_supports([cube, stripe, twin]) == {}
+
+
+def test_coffee_goes_with_its_cup_and_the_floor_in_a_ring_does_not():
+    hole = box(320, 320, 360, 360)
+    for colour, is_filled in (((120, 70, 20), True), ((170, 170, 170), False)):
+        picture = painted(SIZE, (CUBE, RED), (BLOCK, BLUE), (hole, colour))
+        assert arranged((BLOCK & ~hole, BLUE), picture=picture).objects[1].mask[hole].all() == is_filled
+
+
+def test_the_surface_goes_on_behind_an_object_at_the_border():
+    ground = arranged((box(650, 180, 720, 380), BLUE)).surface.ground
+    assert ground[205, 715]
+    assert not ground[190, 715]

@@ -20,6 +20,8 @@ from kinemask.selection import Segmenter
 from ...support.pictures import BLOCK, disc, iou, painted
 from ...support.stages import BLUE, CUBE, EVERYWHERE, GREEN, RED, SIZE, box, staged
 
+OTHER = box(400, 300, 480, 380)
+
 
 def test_a_chain_is_found_to_its_end(segmenter):
     discs = [disc(SIZE, (100 + 70 * place, 280), 28) for place in range(5)]
@@ -74,6 +76,19 @@ def test_a_painted_obstacle_is_added_to_what_is_found(segmenter, example):
     found, both = ([item.silhouette.box for item in scene.objects] for scene in scenes)
     assert len(found) == 3
     assert both == [found[0], (600, 330, 660, 400), *found[1:]]
+
+
+def test_a_struck_tin_is_one_object_with_its_label_and_its_lid(segmenter, example):
+    back = Arrow((348 / 720, 260 / 480), (0.2, 260 / 480))
+    block, tin = segmenter.select(example, [back, examples.ARROW])
+    scene = draft.simulate(Push.of(example, [back], block), segmenter).scene
+    assert len(scene.objects) == 3
+    assert max(iou(item.silhouette.mask, tin) for item in scene.objects) > 0.95
+
+
+@pytest.mark.parametrize(("given", "count"), [([OTHER], 2), (OTHER, 2), (255 * OTHER[None], 2), ([], 1)])
+def test_objects_are_taken_in_any_usual_form(given, count):
+    assert len(staged(CUBE, (90, 0), objects=given).scene.objects) == count
 
 
 def test_one_painted_layer_gives_a_body_for_each_patch_and_none_for_the_pushed_one_or_a_slip():

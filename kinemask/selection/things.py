@@ -80,6 +80,11 @@ def is_group(whole: Candidate, members: Sequence[Candidate], pushed: Point | Non
     return bool(surer + shapes > GROUP_EVIDENCE)
 
 
+def is_can(candidate: Candidate) -> bool:
+    """Whether its outline alone shows one round thing, so that its parts need not be asked about."""
+    return candidate.convexity[0] > CAN_FILL[1] and _has_round_base(candidate)
+
+
 def members_of(whole: Candidate, candidates: Iterable[Candidate]) -> list[Candidate]:
     """The things that these candidates show inside a mask."""
     return things(each for each in candidates if each.area < SAME * whole.area and _share_inside(each, whole) > INSIDE)

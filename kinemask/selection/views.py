@@ -17,7 +17,7 @@ from ..base.types import Box, Point
 from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
 from .survey import survey
-from .things import is_group, members_of, things
+from .things import BINDING_STABILITY, is_can, is_group, members_of, things
 
 if TYPE_CHECKING:
     from transformers import Sam2Model
@@ -47,12 +47,14 @@ class View(ABC):
         if arrow.include or arrow.exclude:
             return offered
         better = [member for member in self.group_at(arrow.tail) if member.holds(arrow.tail)]
-        better = better or self._wholes_at(arrow.tail, offered[0])
+        better = better or self._wholes_at(arrow.tail, offered)
         return [*better[:1], *(each for each in offered if each not in better)][: len(offered)]
 
-    def _wholes_at(self, point: Point, first: Candidate) -> list[Candidate]:
+    def _wholes_at(self, point: Point, offered: Sequence[Candidate]) -> list[Candidate]:
         """A tail on a letter or a seam gives a doubtful part, where a prompt elsewhere gave the whole thing."""
-        if first.confidence > DOUBTFUL:
+        first = offered[0]
+        is_crisp_whole = first.stability > BINDING_STABILITY and first.area == max(each.area for each in offered)
+        if first.confidence > DOUBTFUL or is_crisp_whole:
             return []
         held = (each for each in things(self.regions([point], lambda: None)) if each.holds(point))
         return [each for each in held if each.area > first.area and each.confidence > first.confidence]
@@ -60,7 +62,8 @@ class View(ABC):
     def group_at(self, point: Point) -> list[Candidate]:
         """The members of SAM2's best mask for a point, if that is a group of things."""
         first, *others = self.candidates([point])
-        if all(each.area > first.area or each.confidence < first.confidence + SURER_OF_PART for each in others):
+        has_part = any(each.area < first.area and each.confidence > first.confidence + SURER_OF_PART for each in others)
+        if not has_part or is_can(first):
             return []
         members = members_of(first, [*others, *survey(self, first)])
         return members if is_group(first, members, point) else []

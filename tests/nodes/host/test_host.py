@@ -257,7 +257,8 @@ def test_a_bad_model_name_is_refused_at_the_queue(comfyui, name, message):
 
 def test_models_under_extra_paths_are_listed(comfyui):
     listed = comfyui.json("/object_info/KineMaskLoadBackbone")["KineMaskLoadBackbone"]["input"]["required"]["model"][0]
-    assert listed == [*defaults.BACKBONES, "nano", TINY.replace("\\", "/")]
+    others = set(tiny.SAVERS)  # other tests add a folder for each family to the same host
+    assert [name for name in listed if name not in others] == [*defaults.BACKBONES, "nano", TINY.replace("\\", "/")]
 
 
 def test_load_images_empty_mask_counts_as_no_mask(comfyui):

@@ -158,3 +158,17 @@ def test_the_surface_goes_on_behind_an_object_at_the_border():
     ground = arranged((box(650, 180, 720, 380), BLUE)).surface.ground
     assert ground[205, 715]
     assert not ground[190, 715]
+
+
+def test_leaves_are_ragged_and_a_block_is_not():
+    comb = np.any([box(x, 200, x + 4, 280) for x in range(300, 380, 12)], axis=0) | box(300, 280, 380, 360)
+    upper, lower = Silhouette(comb).raggedness
+    assert upper > 2 > 1.1 > lower
+
+
+def test_hidden_pins_each_get_a_base_of_their_own():
+    pins = [box(x, 280, x + 30, 380) for x in (200, 500)]
+    hidden = [box(x + 5, 240, x + 35, 280) for x in (200, 500)]
+    looks = Looks(painted(SIZE, (np.any([*pins, *hidden], axis=0), BLUE)))
+    outlines = whole_outlines([*map(Silhouette, (*pins, *hidden))], {}, looks)
+    assert boxes(outlines[2:]) == [(205, 240, 235, 340), (505, 240, 535, 340)]

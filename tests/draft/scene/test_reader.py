@@ -138,3 +138,16 @@ def test_from_above_a_shaded_disc_is_a_ball_and_an_even_one_a_coin():
     shaded = painted(SIZE, (round_, (120, 10, 10)), (disc(SIZE, (200, 240), 28), RED))
     forms = [staged(round_, (60, 0), picture=each, camera_angle=90).scene.objects[0].form for each in (shaded, None)]
     assert forms == ["ball", "lying"]
+
+
+def test_of_two_objects_in_one_place_the_hidden_one_is_moved_behind():
+    front = disc(SIZE, (360, 300), 45) | box(315, 300, 405, 380)
+    stage = staged(CUBE, (-30, 0), front, box(370, 270, 470, 381) & ~front)
+    near, far = (item.extent for item in stage.scene.objects[1:])
+    assert near[1][1] < far[0][1] or near[1][0] < far[0][0]
+    assert not stage.motion.started[-1, 1:].any()
+
+
+def test_only_an_oval_slab_is_a_lively_puck():
+    scene = staged(disc(SIZE, (200, 240), 40), (60, 0), OTHER, camera_angle=90).scene
+    assert [item.body.lively for item in scene.objects] == [True, False]

@@ -7,8 +7,7 @@ import sys
 from functools import partial
 
 from kinemask.draft.motion import move
-from kinemask.draft.motion.records import STEP
-from kinemask.draft.render.staging import SLOW_MOTION
+from kinemask.draft.motion.records import SLOW_MOTION, STEP
 from kinemask.errors import KineMaskError
 from kinemask.selection import Segmenter
 from tests.support import shots

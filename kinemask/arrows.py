@@ -13,10 +13,11 @@ from .base.files import read_text
 from .base.types import Point, Size
 from .errors import KineMaskError
 
-VERSION = 1
+VERSIONS = 1, 2  # 2 added `delay`, and is written only if an arrow has one
 CANDIDATES = 3  # SAM2 offers three masks for a prompt
 FULL_SCALE = 0.25  # an arrow of this share of the picture's width has speed 1
 HARDEST_PUSH = 3  # the speed at which a draft stops following an arrow's length. A video model stops at 1.
+LONGEST_DELAY = 20  # seconds of video
 FURTHEST_HEAD = 20  # in pictures; a sweep can turn a head out of a panorama
 
 
@@ -30,6 +31,7 @@ class Arrow:
     include: tuple[Point, ...] = ()
     exclude: tuple[Point, ...] = ()
     candidate: int = 0  # which of SAM2's masks to take, best first
+    delay: float = 0.0  # seconds into the video at which a draft applies it
 
     def __post_init__(self) -> None:
         for point in (self.tail, *self.include, *self.exclude):
@@ -40,6 +42,8 @@ class Arrow:
             raise KineMaskError("it has zero length; drag from the object the way it should go")
         if not 0 <= self.lift <= 1:
             raise KineMaskError(f"lift runs from 0 to 1, not {self.lift}")
+        if not 0 <= self.delay <= LONGEST_DELAY:
+            raise KineMaskError(f"delay runs from 0 to {LONGEST_DELAY} seconds, not {self.delay}")
         if self.candidate not in range(CANDIDATES):
             raise KineMaskError(f"candidate is 0, 1 or 2, not {self.candidate}")
         if len(self.include) + len(self.exclude) > limits.REFINING_POINTS:
@@ -64,9 +68,9 @@ def parse_arrows(text: str) -> tuple[Arrow, ...]:
     """Reads the editor's JSON, which holds no arrow until one is drawn."""
     document = _load(text)
     _check_keys(document, "The arrows' JSON", needed={"version", "arrows"}, optional=set())
-    if document["version"] != VERSION:
+    if document["version"] not in VERSIONS:
         raise KineMaskError(
-            f"The arrows' JSON has version {document['version']!r:.20}, and this release reads version {VERSION}."
+            f"The arrows' JSON has version {document['version']!r:.20}, and this release reads 1 and 2."
         )
     if not isinstance(document["arrows"], list):
         raise KineMaskError('In the arrows\' JSON, "arrows" must be a list.')
@@ -82,7 +86,7 @@ def read_arrows(path: Path) -> tuple[Arrow, ...]:
 def dump_arrows(arrows: Sequence[Arrow]) -> str:
     defaults = {field.name: field.default for field in fields(Arrow)}
     entries = [{key: value for key, value in asdict(arrow).items() if value != defaults[key]} for arrow in arrows]
-    return json.dumps({"version": VERSION, "arrows": entries})
+    return json.dumps({"version": 1 + any(arrow.delay for arrow in arrows), "arrows": entries})
 
 
 def arrow_from_pixels(text: str, size: Size) -> Arrow:
@@ -153,6 +157,7 @@ def _arrow(entry: Any, number: int) -> Arrow:
             include=_points(entry.get("include", [])),
             exclude=_points(entry.get("exclude", [])),
             candidate=_whole(entry.get("candidate", 0)),
+            delay=_number(entry.get("delay", 0)),
         )
     except KineMaskError as error:
         raise KineMaskError(f"Arrow {number}: {error}.") from None

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -29,6 +29,8 @@ class Push:
     points: NDArray[np.float64]  # (N, 2): the arrows' tails, in pixels
     velocities: NDArray[np.float64]  # (N, 3): up, right, towards the camera
     overdrives: NDArray[np.float64]  # (N,): for a draft, how many times full speed each arrow is, and 1 if it is less
+    delays: NDArray[np.float64]  # (N,): for a draft, seconds into the video
+    targets: tuple[int, ...]  # the number of each arrow's object. Arrows with different delays may share one.
 
     @classmethod
     def of(cls, picture: Image.Image, arrows: Sequence[Arrow], masks: Mask) -> "Push":
@@ -36,7 +38,8 @@ class Push:
         check_count(arrows)
         masks = as_masks(masks)
         _check_masks(masks, picture.size, len(arrows))
-        _check_distinct(masks)
+        delays = np.array([arrow.delay for arrow in arrows])
+        targets = _targets(masks, delays)
         points = np.array([arrow.tail for arrow in arrows]) * picture.size
         _check_tails(masks, points)
         for number, (arrow, mask) in enumerate(zip(arrows, masks, strict=True), 1):
@@ -45,7 +48,19 @@ class Push:
                 raise KineMaskError(f"Mask {number} looks inverted: it marks the background. {INVERT}")
         velocities = np.array([arrow.velocity(picture.size) for arrow in arrows])
         overdrives = np.array([max(1.0, arrow.speed(picture.size)) for arrow in arrows])
-        return cls(displayed(picture), masks, points, velocities, overdrives)
+        return cls(displayed(picture), masks, points, velocities, overdrives, delays, targets)
+
+    @property
+    def object_masks(self) -> Mask:
+        """One for each pushed object, where `masks` has one for each arrow."""
+        return self.masks[np.unique(self.targets, return_index=True)[1]]
+
+    def check_undelayed(self) -> None:
+        if self.delays.any():
+            raise KineMaskError(
+                f"Arrow {np.flatnonzero(self.delays)[0] + 1} has a delay, and a ControlNet reads only pushes at the "
+                "start. Set the delay to 0, or let a draft guide the video without a ControlNet."
+            )
 
     def fit_for(self, size: Size) -> Fit:
         """The fit to `size` that keeps every pushed object whole."""
@@ -57,7 +72,7 @@ class Push:
             if not mask.any():
                 raise KineMaskError(f"Arrow {number}'s object is too small to see at {fit.target[0]}x{fit.target[1]}.")
         points = np.array([fit.to_target(point) for point in self.points])
-        return Push(fit.image(self.picture), masks, points, self.velocities, self.overdrives)
+        return replace(self, picture=fit.image(self.picture), masks=masks, points=points)
 
 
 def as_masks(given: ArrayLike) -> Mask:
@@ -96,12 +111,18 @@ def _check_masks(masks: Mask, size: Size, arrows: int) -> None:
             raise KineMaskError(f"Arrow {number}'s mask is empty, so nothing would move.")
 
 
-def _check_distinct(masks: Mask) -> None:
-    """An object has one velocity: a second arrow on it would hide the first, or split the object in two."""
-    stride = 1 + max(masks.shape[1:]) // 1024
-    for (first, a), (second, b) in itertools.combinations(enumerate(masks[:, ::stride, ::stride], 1), 2):
+def _targets(masks: Mask, delays: NDArray[np.float64]) -> tuple[int, ...]:
+    """An object has one velocity at a time: a second arrow with the same delay would hide the first."""
+    stride, firsts = 1 + max(masks.shape[1:]) // 1024, list(range(len(masks)))
+    for (first, a), (second, b) in itertools.combinations(enumerate(masks[:, ::stride, ::stride]), 2):
         if np.count_nonzero(a & b) > SAME_OBJECT * np.count_nonzero(a | b):
-            raise KineMaskError(f"Arrows {first} and {second} push the same object. Delete one, or mend its mask.")
+            if delays[first] == delays[second]:
+                raise KineMaskError(
+                    f"Arrows {first + 1} and {second + 1} push the same object at the same time. "
+                    "Delete one, delay it, or mend its mask."
+                )
+            firsts[second] = firsts[first]
+    return tuple(np.unique(firsts, return_inverse=True)[1].tolist())
 
 
 def _check_tails(masks: Mask, points: NDArray[np.float64]) -> None:

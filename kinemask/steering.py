@@ -69,6 +69,7 @@ class Generation:
         fitted = push.fitted(push.fit_for(settings.size))
         if steering.dense:
             check_dense(self.controlnet)
+            push.check_undelayed()
         elif self.controlnet and settings.control_weight:
             # Drawing two frames of the signal raises any refusal now, before a model loads.
             CONTROL_SIGNALS[self.controlnet.encoding](fitted, 2)

@@ -26,6 +26,7 @@ def _recent() -> MutableMapping[tuple[str, str], str]:
 def question(drawing: Drawing, model: str, seed: int) -> str:
     """A hash of all that an answer depends on. Points that only refine an arrow's mask are left out."""
     pushes = [[round(value, 6) + 0.0 for value in (*each.tail, *each.head, each.lift)] for each in drawing.arrows]
+    pushes += [[number, each.delay] for number, each in enumerate(drawing.arrows) if each.delay]
     return hashlib.sha256(repr((digest(drawing.picture), pushes, model.strip(), seed)).encode()).hexdigest()[:16]
 
 

@@ -12,6 +12,8 @@ from kinemask.base.lists import parse_masses, parse_numbers
 from kinemask.errors import KineMaskError
 from kinemask.guidance.sweeps import parse_sweep, sweep, variations
 
+from .support import ROOT
+
 PLAIN = '{"version": 1, "arrows": [{"tail": [0.3, 0.6], "head": [0.45, 0.6]}]}'
 TURNS = partial(parse_sweep, name="turns")
 
@@ -19,7 +21,13 @@ points = st.tuples(st.floats(0, 1), st.floats(0, 1))
 few_points = st.lists(points, max_size=3).map(tuple)
 ends = st.tuples(points, points).filter(lambda pair: math.dist(*pair) > 0.01)
 arrows = st.builds(
-    lambda pair, *rest: Arrow(*pair, *rest), ends, st.floats(0, 1), few_points, few_points, st.integers(0, 2)
+    lambda pair, *rest: Arrow(*pair, *rest),
+    ends,
+    st.floats(0, 1),
+    few_points,
+    few_points,
+    st.integers(0, 2),
+    st.floats(0, 20),
 )
 sizes = st.tuples(st.integers(100, 2000), st.integers(100, 2000))
 junk = st.recursive(
@@ -39,12 +47,18 @@ def test_version_1_reads_whole():
     assert parse_arrows(full) == (Arrow((0.3, 0.6), (0.45, 0.6), 0.5, ((0.1, 0.2),), ((0, 1),), 2),)
 
 
+def test_version_2_reads_whole_and_is_written_only_for_a_delay():
+    first, second = read_arrows(ROOT / "tests/stored/arrows_v2.json")
+    assert (first, second) == (Arrow((0.2, 0.52), (0.3, 0.52)), Arrow((0.2, 0.52), (0.1, 0.52), 0.25, delay=1.5))
+    assert [json.loads(dump_arrows(each))["version"] for each in ([first], [first, second])] == [1, 2]
+
+
 @given(st.lists(arrows, max_size=4))
 def test_what_is_saved_reads_back(drawn):
     assert parse_arrows(dump_arrows(drawn)) == tuple(drawn)
 
 
-@given(st.sampled_from(["tail", "head", "lift", "include", "exclude", "candidate"]), junk)
+@given(st.sampled_from(["tail", "head", "lift", "include", "exclude", "candidate", "delay"]), junk)
 def test_any_value_is_read_or_refused_in_one_line(key, value):
     try:
         outcome = dump_arrows(parse_arrows(one(**{key: value})))
@@ -69,7 +83,7 @@ def test_a_file_as_editors_save_it(encoding, tmp_path):
         (one(lfit=1), "unknown key 'lfit'"),
         (one(lift=2), "lift runs from 0 to 1"),
         (one(include=[[0, 0]] * 33), "more than 32"),
-        (PLAIN.replace('"version": 1', '"version": 2'), "version 2"),
+        (PLAIN.replace('"version": 1', '"version": 3'), "version 3"),
         (PLAIN.replace('"head"', '"tail"'), "gives 'tail' twice"),
         (PLAIN[:-1], "not valid JSON"),
         ("[]", "must be an object"),

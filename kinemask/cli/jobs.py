@@ -16,7 +16,7 @@ from ..arrows import Arrow, arrow_from_pixels, check_count, read_arrows
 from ..base import defaults
 from ..base.files import check_output
 from ..base.lists import parse_masses
-from ..base.types import Mask, Size
+from ..base.types import Bytes, Mask, Size
 from ..errors import KineMaskError
 from ..physics.tuning import Tuning
 from ..picture import read_picture
@@ -124,4 +124,13 @@ def _read_masks(path: Path, picture: Image.Image, arrows: Sequence[Arrow]) -> tu
     labels = read_labels(path)
     check_mask_size(labels[None] > 0, picture.size)
     masks = labels == np.arange(1, int(labels.max(initial=1)) + 1)[:, None, None]
-    return Push.of(picture, arrows, masks[: len(arrows)]), masks[len(arrows) :] if len(masks) > len(arrows) else None
+    pushed = masks[: len(arrows)]
+    if any(arrow.delay for arrow in arrows):  # two arrows may share an object, which can have only one number
+        pushed = np.array([_mask_of(arrow, number, labels) for number, arrow in enumerate(arrows, 1)])
+    return Push.of(picture, arrows, pushed), masks[len(arrows) :] if len(masks) > len(arrows) else None
+
+
+def _mask_of(arrow: Arrow, number: int, labels: Bytes) -> Mask:
+    """That of its own number or, if the file lacks that, the one under its tail."""
+    row, column = (round(share * (side - 1)) for share, side in zip(arrow.tail[::-1], labels.shape, strict=True))
+    return np.asarray((labels == (number if number in labels else labels[row, column])) & (labels > 0))

@@ -50,9 +50,10 @@ def demo(output: Path) -> None:
 def select(**options: Any) -> None:
     """Write the object under each arrow's tail, as a PNG: 0 is background, n is arrow n."""
     job = read_job(".png", options)
-    masks = job.push(terminal()).masks
+    push = job.push(terminal())
+    masks, firsts = push.masks, [push.targets.index(target) for target in set(push.targets)]
     labels = np.zeros(masks.shape[1:], np.uint8)
-    for index in sorted(range(len(masks)), key=lambda index: -np.count_nonzero(masks[index])):
+    for index in sorted(firsts, key=lambda index: -np.count_nonzero(masks[index])):
         labels[masks[index]] = index + 1  # smaller objects last, so that none is hidden
     _save(Image.fromarray(labels), job.output)
 

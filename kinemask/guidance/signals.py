@@ -51,6 +51,7 @@ def goal_force(
 
 def _moving_blob(push: Push, frames: int, sigma: float, reader: str) -> Signal:
     """(T, H, W): a blob that moves steadily from the tail, by an eighth to a half of the width."""
+    push.check_undelayed()
     if len(push.masks) != 1 or push.velocities[0, 0]:
         raise KineMaskError(f"{reader} takes exactly one arrow, without lift.")
     along_floor = push.velocities[0, 1:]

@@ -18,6 +18,7 @@ def encode(masks: Mask, velocities: NDArray[np.floating]) -> Signal:
 
 def velocity_mask(push: Push, frames: int) -> Signal:
     """The (3, T, H, W) control video. Only frame 0 is filled: zero means "not given", not "stop"."""
+    push.check_undelayed()
     video = np.zeros((3, frames, *push.masks.shape[1:]), np.float32)
     video[:, 0] = encode(push.masks, push.velocities)
     return video

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,7 +22,7 @@ TURNING_DRAG = 1.5  # per second: damps a hinged body's rotation, which would ot
 TIMESTEP = 0.0005  # seconds
 RESTING_SPEED = 1e-4  # metres or radians a second: below this, stepping stops
 PROP_HALF_HEIGHT = 0.01  # metres
-FINGER_TILT = 0.6  # radians: a finger slips off a body that leans further
+FINGER_TILT = 0.6  # radians: a finger slips off a body that leans further, and a launch does not spin it
 FINGER_LAG = 0.25  # of its speed: a finger presses with all of its strength on a body that is this much slower
 FALLEN_FRICTION = 3  # times the table's, on the floor below it, so that what has fallen stays in sight
 
@@ -40,6 +41,16 @@ class Finger:
 
 
 @dataclass(frozen=True, eq=False)
+class Launch:
+    """At this time a body takes this velocity, whatever it had."""
+
+    seconds: float
+    velocity: Vector
+    spin: Vector = (0.0, 0.0, 0.0)  # radians a second, about its hinges
+    finger: Finger | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Body:
     """Its base starts `elevation` above the floor, and its centre of mass `half_size[2]` above that."""
 
@@ -53,11 +64,10 @@ class Body:
     pieces: tuple[Array, ...] = ()  # a hull's convex parts, each as (K, 3) points around the centre of mass
     mass: float | None = None  # by default, that of as much water
     elevation: float = 0.0
-    spin: Vector = (0.0, 0.0, 0.0)  # radians a second, about its hinges
+    launches: tuple[Launch, ...] = ()
     rolling: float = ROLLING_RESISTANCE
     lively: bool = False  # two such bodies, which are balls or pucks, collide with `ball_damping`
     propped: bool = False  # it stands on a fixed plate of its own, which nothing else touches
-    finger: Finger | None = None
     grip: float = 0.0  # the friction of its lowest piece, if that is more than the floor's
     slip: float = 1.0  # the share of the floor's friction that its lowest piece meets there, if it has no grip
     asleep: bool = False  # it stays as it is, at no cost, until a moving body touches it
@@ -104,20 +114,21 @@ def rollout(
     until: Callable[[Array, Array], bool] | None = None,
     logs_contacts: bool = True,
 ) -> Trajectory:
-    """`until` may end it early, from the positions and rotations so far."""
+    """`until` may end it early, from the positions and rotations since the last launch."""
     with required("mujoco-core"):
         import mujoco
     steps = math.ceil(frame_seconds / timestep)
     model = _world(mujoco, bodies, ground or Ground(), frame_seconds / steps)
     data, log = mujoco.MjData(model), _ContactLog(1 / steps, model.geom_bodyid.tolist())
     linear = model.body_dofadr[1:, None] + np.arange(3)  # a body's first three freedoms are x, y and z
-    for body, freedoms in zip(bodies, linear, strict=True):
-        data.qvel[freedoms] = body.velocity
-        for freedom, hinge in enumerate(body.hinges, freedoms[-1] + 1):
-            data.qvel[freedom] = np.dot(body.spin, hinge)
-        if body.shape == "ball":  # it sets off rolling
-            data.qvel[freedoms + 3] = np.cross((0, 0, 1), body.velocity) / body.half_size[2]
-    fingers = [(number, body.finger) for number, body in enumerate(bodies, 1) if body.finger]
+    mujoco.mj_kinematics(model, data)
+    fingers: dict[int, tuple[Finger, float]] = {}  # by the body's number, with the time at which it lets go
+    launches = defaultdict(list)  # by frame
+    for number, body in enumerate(bodies, 1):
+        _launch(model, data, number, body, Launch(0, body.velocity))
+        for launch in body.launches:
+            launches[round(launch.seconds / frame_seconds)].append((number, launch))
+    last_launch = max(launches, default=0)
     positions, velocities = np.empty((2, frames, len(bodies), 3))
     rotations, energies = np.empty((frames, len(bodies), 3, 3)), np.empty(frames)
     for frame in range(frames):
@@ -125,24 +136,43 @@ def rollout(
         for step in range(
             steps if frame and max(np.abs(data.qvel).max(), np.abs(data.qacc).max() / 100) > RESTING_SPEED else 0
         ):
-            for number, finger in fingers:
-                _press(mujoco, model, data, number, finger)
+            for number, (finger, end) in fingers.items():
+                _press(mujoco, model, data, number, finger, end)
             mujoco.mj_step(model, data)
             if logs_contacts:
                 log.note(data.contact.geom, frame - 1 + step / steps)
+        for number, launch in launches.pop(frame, ()):
+            _launch(model, data, number, bodies[number - 1], launch)
+            fingers.pop(number, None)
+            data.xfrc_applied[number] = 0
+            fingers |= {number: (launch.finger, data.time + launch.finger.seconds)} if launch.finger else {}
         mujoco.mj_forward(model, data)
         positions[frame], rotations[frame] = data.xpos[1:], data.xmat[1:].reshape(-1, 3, 3)
         velocities[frame], energies[frame] = data.qvel[linear], sum(data.energy)
-        if until and until(positions[: frame + 1], rotations[: frame + 1]):
+        if (
+            until
+            and frame > last_launch
+            and until(positions[last_launch : frame + 1], rotations[last_launch : frame + 1])
+        ):
             break
     done = slice(frame + 1)
     touches = np.array(log.touches, float).reshape(-1, 4)
     return Trajectory(positions[done], rotations[done], velocities[done], energies[done], touches)
 
 
-def _press(mujoco: Any, model: Any, data: Any, number: int, finger: Finger) -> None:
+def _launch(model: Any, data: Any, number: int, body: Body, launch: Launch) -> None:
+    first = model.body_dofadr[number]
+    data.qvel[first : first + 3] = launch.velocity
+    for freedom, hinge in enumerate(body.hinges, first + 3):
+        data.qvel[freedom] = np.dot(launch.spin, hinge) * (data.xmat[number, 8] > math.cos(FINGER_TILT))
+    if body.shape == "ball":  # it sets off rolling. MuJoCo takes that spin in the body's own axes.
+        spin = np.cross((0, 0, 1), launch.velocity) / body.half_size[2]
+        data.qvel[first + 3 : first + 6] = spin @ data.xmat[number].reshape(3, 3)
+
+
+def _press(mujoco: Any, model: Any, data: Any, number: int, finger: Finger, end: float) -> None:
     data.xfrc_applied[number] = 0
-    if data.time < finger.seconds and data.xmat[number, 8] > math.cos(FINGER_TILT):
+    if data.time < end and data.xmat[number, 8] > math.cos(FINGER_TILT):
         twist, arm = np.empty(6), finger.height * data.xmat[number, 2::3]
         mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_BODY, number, twist, False)
         speed = float(np.linalg.norm(finger.velocity))

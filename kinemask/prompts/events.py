@@ -46,4 +46,5 @@ def _describe(arrow: Arrow, index: int, picture: Image.Image) -> str:
     direction = direction_of(right, towards)
     strength = ("gently", "firmly", "hard")[min(2, int(math.hypot(right, towards) * 3))]
     thrown = ", and thrown upwards" if up else ""
-    return f"The object at the tail of the {colour_name(index)} arrow is pushed {strength} {direction}{thrown}."
+    when = f", after {arrow.delay:g} seconds" if arrow.delay else ""
+    return f"The object at the tail of the {colour_name(index)} arrow is pushed {strength} {direction}{thrown}{when}."

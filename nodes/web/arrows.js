@@ -4,6 +4,7 @@ export const COLOURS = ["#ff3b30", "#0a84ff", "#ffd60a", "#30d158", "#bf5af2", "
 export const FULL_SCALE = 0.25;
 export const HARDEST_PUSH = 3;
 export const CANDIDATES = 3;
+export const LONGEST_DELAY = 20;
 export const MOST_ARROWS = 32;
 export const MOST_POINTS = 32;
 const SHORTEST = 0.005;
@@ -14,12 +15,12 @@ export const refinements = (arrow) => [...(arrow.include ?? []), ...(arrow.exclu
 
 const isPoint = (point) => Array.isArray(point) && point.length === 2 && point.every(Number.isFinite);
 
-/** The arrows in this text, or null if it is not valid JSON of our version. */
+/** The arrows in this text, or null if it is not valid JSON of a version that we read. */
 export function parse(text) {
   try {
     const { version, arrows } = JSON.parse(text.trim() || dump([]));
     const whole = arrows.every((arrow) => [arrow.tail, arrow.head, ...refinements(arrow)].every(isPoint));
-    return version === 1 && whole && arrows.length <= MOST_ARROWS ? arrows : null;
+    return [1, 2].includes(version) && whole && arrows.length <= MOST_ARROWS ? arrows : null;
   } catch {
     return null;
   }
@@ -27,7 +28,8 @@ export function parse(text) {
 
 export function dump(arrows) {
   const isSet = ([, value]) => value !== 0 && value?.length !== 0;
-  return JSON.stringify({ version: 1, arrows: arrows.map((arrow) => Object.fromEntries(Object.entries(arrow).filter(isSet))) });
+  const version = arrows.some((arrow) => arrow.delay) ? 2 : 1;
+  return JSON.stringify({ version, arrows: arrows.map((arrow) => Object.fromEntries(Object.entries(arrow).filter(isSet))) });
 }
 
 /** In widths of the picture. `aspect` is its width over its height. */

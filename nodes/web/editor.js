@@ -144,8 +144,8 @@ export class Editor {
   #addArrow(tail, reaim) {
     // An arrow that missed its object would stop the run, so the next try replaces it.
     this.arrows = this.leftOver ? [] : this.arrows.filter((arrow) => !this.masks.of(arrow)?.noObject);
-    // An object has one velocity, so a drag on one that is already pushed replaces its arrow.
-    const pushed = reaim ? this.arrows.findIndex((arrow) => this.masks.of(arrow)?.holds?.(tail)) : -1;
+    // An object has one velocity at a time, so a drag on one that is pushed at the start replaces that arrow.
+    const pushed = reaim ? this.arrows.findIndex((arrow) => !arrow.delay && this.masks.of(arrow)?.holds?.(tail)) : -1;
     const index = pushed < 0 ? this.arrows.length : pushed;
     if (index >= Arrows.MOST_ARROWS) return null;
     this.arrows[index] = { ...Arrows.arrowAt(tail), lift: this.arrows[index]?.lift };
@@ -181,6 +181,11 @@ export class Editor {
   setLift(lift) {
     this.arrow.lift = lift;
     this.draw();
+  }
+
+  setDelay(seconds) {
+    this.arrow.delay = Math.min(Arrows.LONGEST_DELAY, Math.max(0, seconds || 0));
+    this.commit();
   }
 
   remove({ index, kind, at }) {

@@ -75,7 +75,7 @@ export function upstream(node, names) {
 
 function settingsOf(node) {
   // Points that refine a mask are left out, since the vision model does not see them.
-  if (node.type === "KineMaskArrows") return parse(widget(node, "arrows").value)?.map(({ tail, head, lift }) => [tail, head, lift]);
+  if (node.type === "KineMaskArrows") return parse(widget(node, "arrows").value)?.map(({ tail, head, lift, delay }) => [tail, head, lift, ...(delay ? [delay] : [])]);
   const saved = (node.widgets ?? []).filter((each) => each.serialize !== false && each.options?.serialize !== false);
   return [node.type, ...saved.map((each) => each.value)];
 }

@@ -1,9 +1,11 @@
 // The row under the picture: which arrow is selected, and what can be done to it.
 
-import { CANDIDATES, colour } from "./arrows.js";
+import { CANDIDATES, colour, LONGEST_DELAY } from "./arrows.js";
 import { button, element } from "./dom.js";
 
 export class Toolbar {
+  #shown = null;
+
   constructor(editor) {
     this.editor = editor;
     this.chips = element("div", { class: "kinemask-chips" });
@@ -19,9 +21,19 @@ export class Toolbar {
       onchange: () => editor.commit(),
       onkeydown: (event) => event.key.startsWith("Arrow") && event.stopPropagation(),
     });
+    this.delay = element("input", {
+      type: "number",
+      min: 0,
+      max: LONGEST_DELAY,
+      step: 0.25,
+      onchange: () => editor.setDelay(this.delay.valueAsNumber),
+      onkeydown: (event) => event.stopPropagation(), // or Backspace would delete the node
+    });
     this.remove = button("Delete", "Delete this arrow (Delete)", () => editor.remove({ index: editor.selected }));
     const lift = element("label", { title: "Throws the object upwards" }, "Lift", this.lift);
-    this.root = element("div", { class: "kinemask-toolbar" }, this.chips, this.mask, this.include, this.exclude, lift, this.remove);
+    const delay = element("label", { title: "Seconds into a draft at which this push comes" }, "Delay", this.delay);
+    const controls = [this.chips, this.mask, this.include, this.exclude, lift, delay, this.remove];
+    this.root = element("div", { class: "kinemask-toolbar" }, ...controls);
   }
 
   draw() {
@@ -33,10 +45,18 @@ export class Toolbar {
       this.chips.append(chip);
     }
     [...this.chips.children].forEach((chip, index) => chip.setAttribute("aria-pressed", index === selected));
-    for (const control of [this.lift, this.remove]) control.disabled = !arrow;
+    for (const control of [this.lift, this.delay, this.remove]) control.disabled = !arrow;
     for (const control of [this.mask, this.include, this.exclude]) control.disabled = !arrow || !model;
     for (const kind of ["include", "exclude"]) this[kind].setAttribute("aria-pressed", tool === kind);
     this.mask.textContent = `Mask ${(arrow?.candidate ?? 0) + 1}/${CANDIDATES}`;
     this.lift.value = arrow?.lift ?? 0;
+    this.#showDelay(arrow?.delay ?? 0);
+  }
+
+  /** Only a change is written, so that a redraw does not wipe what is being typed. */
+  #showDelay(seconds) {
+    if (this.#shown?.seconds === seconds && this.#shown.arrow === this.editor.arrow) return;
+    this.#shown = { seconds, arrow: this.editor.arrow };
+    this.delay.value = seconds;
   }
 }

@@ -12,7 +12,7 @@ from kinemask import draft
 from kinemask.arrows import FULL_SCALE, Arrow
 from kinemask.draft.scene.geometry import polygon_mask
 from kinemask.physics.impulses import USUAL_FRICTION, launch_velocity
-from kinemask.physics.simulator import Body, Finger, Ground, rollout
+from kinemask.physics.simulator import Body, Finger, Ground, Launch, rollout
 from kinemask.push import Push
 from kinemask.research.config import World
 from kinemask.research.dataset import raycast
@@ -121,7 +121,8 @@ def true_motion(layout, camera):
     step = np.array([layout.speed * FULL_SCALE * SIZE[0], 0])
     velocity = np.array(launch_velocity(centre_of(first), step, 0, first.shape == "ball", camera))
     if layout.height > 0:
-        first = replace(first, velocity=(0.02, 0, 0), finger=Finger(layout.height * first.half_size[2], velocity, 1, 1))
+        finger = Finger(layout.height * first.half_size[2], velocity, 1, 1)
+        first = replace(first, launches=(Launch(0, (0.02, 0, 0), finger=finger),))
     else:
         first = replace(first, velocity=tuple(velocity))
     walls = (corners_of(table),) if table else ()

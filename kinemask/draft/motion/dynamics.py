@@ -10,8 +10,8 @@ from ...physics.simulator import Body, Ground, damping_for, rollout
 from ...push import Push
 from ..scene import Scene
 from .cleanup import cleaned
-from .pushes import pushed, unpushed
-from .records import STEP, Motion
+from .pushes import Stroke, pushed, unpushed
+from .records import SLOW_MOTION, STEP, Motion
 
 LONGEST_SECONDS = 8
 SOLVER_STEP = 0.0008  # seconds
@@ -23,18 +23,17 @@ INTO_DEPTH = 0.45  # of a push's speed: with more along the line of sight, stand
 
 
 def move(scene: Scene, push: Push) -> Motion:
-    """The push's N arrows act on the Scene's first N objects."""
+    """The pushed objects are the Scene's first ones."""
     bearers = {lower for item in scene.objects for lower in item.supports}
-    arrows = push.velocities[:, 1:] * push.overdrives[:, None] * FULL_SCALE * scene.picture.width
-    tails = push.points / push.picture.size * scene.picture.size
     bodies = [
-        pushed(scene.objects[index], tail, arrow, lift, index in bearers, scene.camera)
-        for index, (tail, arrow, lift) in enumerate(zip(tails, arrows, push.velocities[:, 0], strict=True))
+        pushed(scene.objects[index], strokes, index in bearers, scene.camera)
+        for index, strokes in enumerate(_strokes(push, scene))
     ]
     in_chain = any(body.grip for body in bodies)
     for index, item in list(enumerate(scene.objects))[len(bodies) :]:
         bodies.append(unpushed(item, bool(item.supports) or index in bearers, in_chain))
-    if any(abs(body.velocity[1]) > INTO_DEPTH * np.hypot(*body.velocity[:2]) for body in bodies):
+    velocities = [launch.velocity for body in bodies for launch in body.launches]
+    if any(abs(away) > INTO_DEPTH * np.hypot(right, away) for right, away, _ in velocities):
         bodies = [
             _tippable(body) if item.form == "standing" else body
             for body, item in zip(bodies, scene.objects, strict=True)
@@ -47,8 +46,20 @@ def move(scene: Scene, push: Push) -> Motion:
         scene.obstacles,
         damping_for(scene.bounce**BALL_LIVELINESS),
     )
-    steps = round(LONGEST_SECONDS / STEP)
+    steps = round((LONGEST_SECONDS + push.delays.max() / SLOW_MOTION) / STEP)
     return cleaned(rollout(bodies, steps, STEP, SOLVER_STEP, ground, _settled, logs_contacts=False), scene)
+
+
+def _strokes(push: Push, scene: Scene) -> list[list[Stroke]]:
+    """Those of each pushed object."""
+    steps = push.velocities[:, 1:] * push.overdrives[:, None] * FULL_SCALE * scene.picture.width
+    tails = push.points / push.picture.size * scene.picture.size
+    strokes: list[list[Stroke]] = [[] for _ in set(push.targets)]
+    for target, *stroke in zip(
+        push.targets, tails, steps, push.velocities[:, 0], push.delays / SLOW_MOTION, strict=True
+    ):
+        strokes[target].append(Stroke(*stroke))
+    return strokes
 
 
 def _tippable(body: Body) -> Body:

@@ -7,6 +7,7 @@ import numpy as np
 from ...base.types import Array, Mask
 
 STEP = 1 / 96  # seconds between two poses of a simulation
+SLOW_MOTION = 4  # a video's seconds to one of these, since a real slide is over too quickly to follow
 
 
 @dataclass(frozen=True, eq=False)

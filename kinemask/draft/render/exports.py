@@ -27,6 +27,7 @@ def moving_masks(stage: Stage) -> Mask:
 def velocity_masks(stage: Stage) -> Signal:
     """(3, T, H, W): the paper's control video with every frame filled, as stage 1 sees it. Pushed objects alone."""
     push, count = stage.push, len(stage.push.masks)
+    push.check_undelayed()
     arrows = stage.scene.camera.as_arrows(stage.motion.positions[:, :count], stage.motion.velocities[:, :count])
     arrows[..., 0] /= THROW_SPEED
     drawn, simulated = (np.linalg.norm(each[:, 1:], axis=1, keepdims=True) for each in (push.velocities, arrows[0]))

@@ -10,14 +10,14 @@ from PIL import Image
 
 from ...base.types import Array, Mask, Size
 from ...base.video import check_rate, check_shape
-from ..motion.records import STEP, resample
+from ...errors import KineMaskError
+from ..motion.records import SLOW_MOTION, STEP, resample
 from ..scene.geometry import crop, dilate, polygon_contains, transform_points
 from ..scene.projection import screen_transforms
 from ..scene.silhouettes import Silhouette
 from ..simulation import Simulation
 from .cutouts import Layer
 
-SLOW_MOTION = 4  # a real slide is over in half a second, which is too quick to follow
 FURNITURE_SETBACK = 40  # pixels that furniture's base is moved back, so it hides only what is clearly behind it
 # In pixels of the Scene: what lies this far outside a pushed object's mask is a rider, and is kept with this margin.
 RIDER_GAP, RIDER_MARGIN = 2, 4
@@ -30,6 +30,7 @@ class Stage:
         """`check` raises if the job has been cancelled. Every renderer calls it once a frame."""
         check_shape(size, frames)
         check_rate(fps)
+        _check_delays(simulation.push.delays, (frames - 1) / fps)
         self.simulation, self.scene = simulation, simulation.scene
         self.size, self.frames, self.fps, self.check = size, frames, fps, check
         self.fit = simulation.push.fit_for(size)
@@ -60,7 +61,7 @@ class Stage:
         """The objects' masks in the video, by their index in the Scene. One outside the window is left out."""
         masks = [self.fit.mask(item.silhouette.mask) for item in self.scene.objects]
         # A pushed object's own mask has the picture's full resolution. Only its riders come from the Scene's.
-        for index, given in enumerate(self.push.masks):
+        for index, given in enumerate(self.push.object_masks):
             riders = masks[index] & ~dilate(given, math.ceil(RIDER_GAP * self.zoom))
             masks[index] = given | masks[index] & dilate(riders, math.ceil(RIDER_MARGIN * self.zoom))
         return {index: Silhouette(mask) for index, mask in enumerate(masks) if mask.any()}
@@ -166,6 +167,14 @@ class Stage:
         recent = slice(max(0, frame - 2), frame + 1)
         return bool(
             np.ptp(self.transforms[recent], axis=0).any() or np.ptp(self.motion.rotations[recent], axis=0).any()
+        )
+
+
+def _check_delays(delays: Array, seconds: float) -> None:
+    if delays.max() >= seconds:
+        raise KineMaskError(
+            f"Arrow {delays.argmax() + 1} starts after {delays.max():g} seconds, and the video ends after "
+            f"{seconds:.3g}. Give it more frames, or shorten the delay."
         )
 
 

@@ -48,7 +48,7 @@ def _disc(it: Silhouette, covered: Mask, radii: Array) -> Silhouette | None:
 
     fit = least_squares(errors, start.astype(float), loss="cauchy", xtol=FIT_TOLERANCE, ftol=FIT_TOLERANCE)
     (rows, columns), (row, column, radius) = np.indices(mask.shape), fit.x
-    disc = np.hypot(rows - row, columns - column) < radius + 0.5
+    disc = np.asarray(np.hypot(rows - row, columns - column) < radius + 0.5)
     fits = np.percentile(np.abs(fit.fun), 65) < ARC_ERROR[0] + ARC_ERROR[1] * radius and radius < BALL_SIZES * size
     if not fits or disc[mask].mean() < IN_DISC or dilate(covered, 2)[disc].mean() < DISC_ACCOUNTED:
         return None

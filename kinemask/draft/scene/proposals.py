@@ -42,7 +42,8 @@ def _with_twins(found: list[Candidate], regions: Sequence[Candidate], certain: S
 def _is_twin(region: Candidate, cells: Mask) -> bool:
     if region.is_rough or not TWIN < cells.mean() / max(region.area, 1e-9) < 1 / TWIN:
         return False
-    moved = np.roll(cells, np.rint(np.argwhere(region.cells).mean(0) - np.argwhere(cells).mean(0)).astype(int), (0, 1))
+    down, right = np.argwhere(region.cells).mean(axis=0) - np.argwhere(cells).mean(axis=0)
+    moved = np.roll(cells, (round(down), round(right)), (0, 1))
     return bool((moved & region.cells).sum() > TWIN * (moved | region.cells).sum())
 
 

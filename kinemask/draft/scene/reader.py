@@ -38,7 +38,7 @@ def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime:
     tuning.check(push.picture.size)
     fit = _scene_fit(push.picture.size)
     given, surface, small = _given_objects(tuning, push, fit), _given_surface(tuning, push, fit), push.fitted(fit)
-    looks, masks, regions, proposals = Looks(small.picture), list(small.masks), [], []
+    looks, masks, regions, proposals = Looks(small.picture), list(small.object_masks), [], []
 
     @cache
     def view() -> View:
@@ -67,7 +67,7 @@ def _in_the_world(arrangement: Arrangement, push: Push, looks: Looks, tuning: Tu
     supports = supports if pitch < FROM_ABOVE else [()] * len(seen)
     camera = camera_for(push.picture.size, pitch, outlines)
     bodies = separated(stacked(outlines, supports, camera, looks.colours), pitch >= FROM_ABOVE)
-    bodies = propped(_weighted(bodies, tuning.masses), len(push.masks))
+    bodies = propped(_weighted(bodies, tuning.masses), len(push.object_masks))
     objects = [replace(item, silhouette=silhouette) for item, silhouette in zip(bodies, seen, strict=True)]
     grounded = [item for item in objects if not item.body.elevation]
     grounded.sort(key=lambda item: abs(item.centre[1] - objects[0].centre[1]))

@@ -70,7 +70,8 @@ class Truth:
     def push(self, picture: NDArray[np.uint8]) -> Push:
         masks = self.masks(0, self.pushed)
         points = np.array([np.argwhere(mask).mean(axis=0)[::-1] + 0.5 for mask in masks])
-        return Push(Image.fromarray(picture), masks, points, self.arrows[0, self.pushed], np.ones(len(masks)))
+        image, count, velocities = Image.fromarray(picture), len(masks), self.arrows[0, self.pushed]
+        return Push(image, masks, points, velocities, np.ones(count), np.zeros(count), tuple(range(count)))
 
 
 @dataclass(frozen=True)

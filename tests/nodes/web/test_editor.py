@@ -53,6 +53,17 @@ def test_a_drag_on_a_pushed_object_replaces_its_arrow_and_elsewhere_adds_one(can
     assert [mask[PEG[::-1]] for mask in canvas.masks()] == [False, True]
 
 
+def test_once_an_arrow_is_delayed_a_drag_on_its_object_adds_another(canvas):
+    canvas.open(arrows=[arrow(TIN, (245, 212))])
+    canvas.masks()
+    canvas.page.locator(".kinemask-toolbar:visible input[type=number]").focus()
+    canvas.press("End", "Backspace", "1", ".", "5", "Tab")
+    assert canvas.page.locator(".kinemask-speed:visible").inner_text() == "56% at 1.5 s"
+    canvas.drag(LABEL, (60, 256))
+    assert [each.delay for each in parse_arrows(canvas.prompt()["2"]["inputs"]["arrows"])] == [1.5, 0]
+    assert canvas.page.locator(".kinemask-toolbar:visible input[type=number]").input_value() == "0"
+
+
 def test_each_way_to_mend_a_mask_is_one_gesture(canvas):
     canvas.open(arrows=[arrow(LABEL, (245, 256))])
     [whole] = canvas.masks()
@@ -178,7 +189,7 @@ def test_the_keyboard_alone(canvas):
     canvas.open(arrows=[])
     canvas.page.locator(".kinemask-frame:visible").focus()
     canvas.press("Enter", "Shift+ArrowDown", "Tab", "ArrowLeft", "m")
-    canvas.page.locator(".kinemask-toolbar:visible input").focus()
+    canvas.page.locator(".kinemask-toolbar:visible input[type=range]").focus()
     canvas.press("ArrowRight", "ArrowRight")
     assert canvas.arrows() == [{"tail": [0.5, 0.55], "head": [0.645, 0.55], "candidate": 1, "lift": 0.1}]
     assert canvas.masks()
@@ -215,10 +226,10 @@ def test_the_preview_asks_the_model_that_the_graph_chose_and_shows_its_error_as_
 
 def test_arrows_that_it_cannot_read_are_kept_as_they_are(canvas):
     canvas.open()
-    canvas.set(2, "arrows", '{"version": 2, "arrows": []}')
+    canvas.set(2, "arrows", '{"version": 3, "arrows": []}')
     canvas.settle()
     assert "cannot be read" in canvas.hint()
-    assert canvas.prompt()["2"]["inputs"]["arrows"] == '{"version": 2, "arrows": []}'
+    assert canvas.prompt()["2"]["inputs"]["arrows"] == '{"version": 3, "arrows": []}'
 
 
 def test_a_tail_on_the_table_is_named_before_any_run(canvas):

@@ -1,6 +1,7 @@
-"""Drafts rendered shots whose truth is known: `python -m benchmarks.rendered masks|arrow COUNT [FIRST_SEED]`.
+"""Drafts rendered shots whose truth is known: `python -m benchmarks.rendered masks|arrow|depth COUNT [FIRST_SEED]`.
 
 With `masks`, a draft is given the true objects and surface. With `arrow` it finds them, which takes far longer.
+With `depth` it finds them with the help of noisy depth.
 """
 
 import sys
@@ -17,10 +18,12 @@ from tests.support.stages import SIZE, box, staged
 from .timing import seconds, show
 
 
-def passes(kind: str, seed: int, segmenter: Segmenter | None) -> bool:
+def passes(kind: str, seed: int, segmenter: Segmenter | None, with_depth: bool) -> bool:
     shot = shots.shot(kind, seed)
     try:
-        return not shots.faults(shot, shots.drafted(shot, segmenter))
+        return not shots.faults(
+            shot, shots.drafted(shot, segmenter, shots.noisy(shot.points, seed) if with_depth else None)
+        )
     except KineMaskError:
         return False
 
@@ -38,9 +41,12 @@ def crowds() -> None:
 
 
 def main(given: str, count: int, first_seed: int = 0) -> None:
-    segmenter, seeds = {"masks": None, "arrow": Segmenter()}[given], range(first_seed, first_seed + count)
+    segmenter, seeds = (
+        {"masks": None, "arrow": Segmenter(), "depth": Segmenter()}[given],
+        range(first_seed, first_seed + count),
+    )
     for kind in shots.KINDS:
-        failed = [seed for seed in seeds if not passes(kind, seed, segmenter)]
+        failed = [seed for seed in seeds if not passes(kind, seed, segmenter, given == "depth")]
         print(f"{kind:8}{count - len(failed):4} of {count}. Failing seeds: {failed[:10]}", flush=True)
     crowds()
 

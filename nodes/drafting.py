@@ -7,7 +7,7 @@ import torch
 
 from ..kinemask.base import defaults, limits
 from ..kinemask.base.lists import parse_masses
-from ..kinemask.base.types import Mask
+from ..kinemask.base.types import Array, Mask
 from ..kinemask.errors import KineMaskError
 from ..kinemask.guidance import velocity
 from ..kinemask.physics.tuning import RANGES, Tuning
@@ -30,6 +30,17 @@ def _painted(mask: torch.Tensor | None, otherwise: str, runtime: host.HostRuntim
         runtime.note(otherwise)
         return None
     return masks
+
+
+def _points(geometry: dict[str, torch.Tensor] | None) -> Array | None:
+    if geometry is None:
+        return None
+    if "intrinsics" not in geometry or len(geometry["points"]) != 1:
+        raise KineMaskError("The geometry must be of the arrows' one picture, from Run MoGe Inference.")
+    points = geometry["points"][0].float().cpu()
+    # MoGe leaves the sky's points finite if its apply_mask is off.
+    known = geometry.get("mask", torch.tensor([True]))[0].cpu()
+    return np.asarray(points.where(known[..., None], torch.inf).numpy())
 
 
 class Draft(wires.Node):
@@ -60,6 +71,7 @@ class Draft(wires.Node):
                 "camera_angle": _number("camera_angle", 0.0, 5, "Degrees below the horizon, from 10. 0 guesses."),
                 "megapixels": ("FLOAT", {"default": 0.0, "min": 0.0, "max": 16.0, "step": 0.01, "tooltip": area}),
                 "multiple": ("INT", {"default": 2, "min": 2, "max": 128, "step": 2, "tooltip": multiple}),
+                "geometry": ("MOGE_GEOMETRY", {"tooltip": "The picture's depth, from MoGe. It replaces guesses."}),
             },
         }
 
@@ -79,6 +91,7 @@ class Draft(wires.Node):
         camera_angle: float = 0.0,
         megapixels: float = 0.0,
         multiple: int = 2,
+        geometry: dict[str, torch.Tensor] | None = None,
     ) -> dict[str, Any]:
         from ..kinemask import draft
         from ..kinemask.base.video import draft_size
@@ -88,7 +101,7 @@ class Draft(wires.Node):
         tops = _painted(surface, "The surface's mask is empty, so the surface is found instead.", runtime)
         others = _painted(objects, "The objects' mask is empty, so they are found instead.", runtime)
         top = None if tops is None else np.asarray(tops.any(axis=0))
-        tuning = Tuning(friction, bounce, parse_masses(masses), camera_angle or None, others, top)
+        tuning = Tuning(friction, bounce, parse_masses(masses), camera_angle or None, others, top, _points(geometry))
         given = _painted(masks, "The mask is empty, so SAM2 selects instead.", runtime)
         push = Push.of(picture, arrows.arrows, sam2.select(picture, arrows.arrows, runtime) if given is None else given)
         stage = draft.Stage(draft.simulate(push, sam2, tuning, runtime), size, frames, draft.FPS, runtime.check)

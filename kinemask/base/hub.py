@@ -7,13 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from tqdm.asyncio import tqdm_asyncio as tqdm
 
 from ..errors import KineMaskError, first_line
 from . import defaults
 from .progress import Progress
+
+LONGEST_WAIT = 86_400  # seconds. The Hub's client overflows as it connects if its timeout is set to weeks.
 
 
 def snapshot(name: str, patterns: list[str], check: Callable[[Path], object], progress: Progress) -> Path:
@@ -35,6 +37,7 @@ def snapshot(name: str, patterns: list[str], check: Callable[[Path], object], pr
 
 
 def _download(name: str, patterns: list[str], progress: Progress) -> Path:
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
     task = f"Downloading {name} (MB)"
     bars: list[Any] = []
     abandoned = threading.Event()

@@ -16,8 +16,8 @@ from ..arrows import Arrow, arrow_from_pixels, check_count, read_arrows
 from ..base import defaults
 from ..base.files import check_output
 from ..base.lists import parse_masses
-from ..base.types import Bytes, Mask, Size
-from ..errors import KineMaskError
+from ..base.types import Array, Bytes, Mask, Size
+from ..errors import KineMaskError, first_line
 from ..physics.tuning import Tuning
 from ..picture import read_picture
 from ..push import Push, check_mask_size
@@ -63,6 +63,7 @@ tuning_options = combined(
         "--masks", type=PATH, help="Your own, as `select` writes them. Higher numbers mark the other objects."
     ),
     click.option("--surface", type=PATH, help="A mask of the top of what the objects stand on."),
+    click.option("--points", type=PATH, help="The picture's depth, as an .npy file of 3D points. It replaces guesses."),
     click.option("--friction", default=Tuning.friction, help="More stops a slide sooner, and topples more."),
     click.option("--bounce", default=Tuning.bounce, help="The share of their closing speed at which objects part."),
     click.option(
@@ -73,7 +74,7 @@ tuning_options = combined(
 
 
 def refuse_tuning(reason: str) -> None:
-    for name in (*_PHYSICS, "masses", "surface"):
+    for name in (*_PHYSICS, "masses", "surface", "points"):
         if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
             raise KineMaskError(f"--{name.replace('_', '-')} would do nothing: {reason}.")
 
@@ -101,7 +102,7 @@ class Job:
 
 def read_job(suffix: str, options: dict[str, Any], extras: dict[str, Path | None] | None = None) -> Job:
     """Takes its options out of `options`. `extras` are further outputs, by their suffixes."""
-    files = {name: options.pop(name, None) for name in ("picture", "arrows_file", "masks", "surface")}
+    files = {name: options.pop(name, None) for name in ("picture", "arrows_file", "masks", "surface", "points")}
     typed, sam2, output = (options.pop(name) for name in ("arrow", "sam2", "output"))
     if bool(typed) == bool(files["arrows_file"]):
         raise KineMaskError("Give either --arrow X0,Y0,X1,Y1 or --arrows FILE.")
@@ -115,9 +116,17 @@ def read_job(suffix: str, options: dict[str, Any], extras: dict[str, Path | None
     surface = read_labels(files["surface"]) > 0 if files["surface"] else None
     physics = {name: options.pop(name) for name in _PHYSICS if name in options}
     masses = parse_masses(options.pop("masses", ""))
-    tuning = Tuning(**physics, masses=masses, objects=objects, surface=surface)
+    points = _read_points(files["points"]) if files["points"] else None
+    tuning = Tuning(**physics, masses=masses, objects=objects, surface=surface, points=points)
     tuning.check(picture.size)
     return Job(picture, arrows, given, tuning, sam2, output)
+
+
+def _read_points(path: Path) -> Array:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, "r"))
+    except (OSError, ValueError) as error:
+        raise KineMaskError(f"Cannot read {path} as an .npy file: {first_line(error)}") from None
 
 
 def _read_masks(path: Path, picture: Image.Image, arrows: Sequence[Arrow]) -> tuple[Push, Mask | None]:

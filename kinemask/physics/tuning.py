@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..base import limits
-from ..base.types import Mask, Size
+from ..base.types import Array, Mask, Size
 from ..errors import KineMaskError
 from ..push import as_masks, check_mask_size, check_not_inverted
 from .impulses import USUAL_FRICTION
 
+SHAPE_SLACK = 0.03  # the share by which the depth's shape may differ from the picture's, as a model's rounding makes it
+LEAST_KNOWN = 0.02  # of the depth's points
 RANGES = {"friction": (0.05, 2.0), "bounce": (0.0, 0.95), "camera_angle": (10.0, 90.0), "mass": (0.01, 100.0)}
 
 
@@ -20,6 +24,7 @@ class Tuning:
     camera_angle: float | None = None  # degrees below the horizon, in place of the guess
     objects: Mask | None = None  # (K, H, W): objects to add. With `surface` too, or if K is 0, no other is found.
     surface: Mask | None = None  # (H, W): the top of what they stand on
+    points: Array | None = None  # (h, w, 3): what each pixel shows, with x right, y down and z forward, or infinity
 
     def __post_init__(self) -> None:
         if self.objects is not None:
@@ -39,7 +44,26 @@ class Tuning:
             if len(self.objects) > limits.OBJECTS:
                 raise KineMaskError(f"There are {len(self.objects)} objects, and the limit is {limits.OBJECTS}.")
             check_not_inverted(self.objects)
+        if self.points is not None:
+            _check_points(np.asarray(self.points), size)
         if self.surface is not None:
             check_mask_size(self.surface[None], size, "surface's mask")
             if not self.surface.any():
                 raise KineMaskError("The surface's mask is empty. Paint the top of what the objects stand on.")
+
+
+def _check_points(points: Array, size: Size) -> None:
+    if points.ndim != 3 or points.shape[2] != 3 or min(points.shape) < 2 or points.dtype.kind not in "fi":
+        raise KineMaskError(f"The depth must be numbers of shape (height, width, 3), not {points.shape}.")
+    height, width, _ = points.shape
+    if abs(width / height * size[1] / size[0] - 1) > SHAPE_SLACK:
+        raise KineMaskError(
+            f"The depth is {width}x{height}, which is not the shape of the picture, {size[0]}x{size[1]}."
+        )
+    sample = points[:: 1 + height // 64, :: 1 + width // 64]
+    known = np.isfinite(sample).all(axis=2) & (sample[..., 2] > 0)
+    if known.mean() < LEAST_KNOWN:
+        raise KineMaskError("The depth has hardly a point in front of the camera. Its z must point forward.")
+    slopes, places = sample[known, :2] / sample[known, 2:], np.argwhere(known)[:, ::-1]
+    if not (((slopes - slopes.mean(axis=0)) * (places - places.mean(axis=0))).sum(axis=0) > 0).all():
+        raise KineMaskError("The depth's x must point right and its y down, as MoGe's and OpenCV's do.")

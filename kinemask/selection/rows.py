@@ -34,7 +34,7 @@ class _Member:
     @classmethod
     def of(cls, candidate: Candidate) -> "_Member":
         low, high = np.divide(bounds(candidate.cells), CELLS).reshape(2, 2)
-        return cls(candidate, (low + high) / 2, np.append(high - low, math.sqrt(candidate.area)))
+        return cls(candidate, (low + high) / 2, np.array([*(high - low), math.sqrt(candidate.area)]))
 
     def is_like(self, other: "_Member") -> bool:
         return bool(np.abs(np.log(self.size / other.size)).max() < math.log(ALIKE))

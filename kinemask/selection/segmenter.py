@@ -38,7 +38,7 @@ class Segmenter:
         if source not in defaults.SAM2_MODELS and not Path(source).exists():
             raise KineMaskError(f"The SAM2 model {source} is not a file, nor one of {', '.join(defaults.SAM2_MODELS)}.")
         self._weights = Weights(lambda runtime: load_sam2(_checkpoint(source, runtime)))
-        self._views: LRUCache[bytes, Embedded] = LRUCache(maxsize=8)  # 20 MB each
+        self._views: LRUCache[bytes, Embedded] = LRUCache(maxsize=8)  # 70 MB each
         self._lock = threading.Lock()
 
     def select(self, picture: Image.Image, arrows: Sequence[Arrow], runtime: Runtime | None = None) -> Mask:

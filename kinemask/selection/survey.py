@@ -27,7 +27,7 @@ DETAIL_CELLS, PLAIN_INTEREST = 11, 0.25  # edges are averaged over this width, a
 BACKDROP_AREA, BACKDROP_REACH = 0.25, 28  # a mask over this share of the picture explains only cells this near
 SPOT_CONTRAST = 35  # levels of 255: nor does it explain a cell that differs by more from its surroundings
 REPEAT = 0.85  # the IoU above which a rough answer repeats one that is known
-# Work is counted in rough prompts, of which about 190 take as long as an embedding: the most for a picture, the most
+# Work is counted in rough prompts, of which about 300 take as long as an embedding: the most for a picture, the most
 # for one mask, and the cost of a prompt at full resolution.
 BUDGET, PART_BUDGET, FULL_COST = 280, 40, 4
 # SAM2's confidence and stability, from 0 to 1: a rough answer above the first pair is asked again at full

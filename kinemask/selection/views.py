@@ -16,6 +16,7 @@ from ..arrows import Arrow
 from ..base.types import Box, Point
 from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
+from .decoder import Decoder
 from .survey import survey
 from .things import BINDING_STABILITY, is_can, is_group, members_of, things
 
@@ -98,23 +99,16 @@ class Embedded(View):
             return self._answers[key]
 
     @cached_property
-    def _maps(self) -> list[torch.Tensor]:
-        return [level.contiguous() for level in (*self._embedding, self._model.get_image_wide_positional_embeddings())]
+    def _decoders(self) -> tuple[Decoder, Decoder]:
+        """At full resolution, and at half."""
+        maps = [*self._embedding, self._model.get_image_wide_positional_embeddings()]
+        halved = [torch.nn.functional.avg_pool2d(level, 2) for level in maps]
+        return Decoder(self._model, *maps), Decoder(self._model, *halved)
 
-    @cached_property
-    def _rough_maps(self) -> list[torch.Tensor]:
-        return [torch.nn.functional.avg_pool2d(level, 2) for level in self._maps]
-
-    @torch.inference_mode()
     def _decode(self, include: Sequence[Point], exclude: Sequence[Point], rough: bool) -> list[Candidate]:
-        fine, middle, coarse, positions = self._rough_maps if rough else self._maps
-        points = torch.tensor([[[*include, *exclude]]], dtype=torch.float32) * SAM2_SIDE
-        labels = torch.tensor([[[1] * len(include) + [0] * len(exclude)]])
-        prompt, no_mask = self._model.prompt_encoder(points, labels, None, None)
-        masks, confidences, *_ = self._model.mask_decoder(
-            coarse, positions, prompt, no_mask[..., :1, :1], True, [fine, middle]
-        )
-        return list(map(Candidate, masks[0, 0].numpy(), confidences[0, 0].tolist()))
+        points = torch.tensor([*include, *exclude], dtype=torch.float32) * SAM2_SIDE
+        masks, confidences = self._decoders[rough](points, torch.tensor([1] * len(include) + [0] * len(exclude)))
+        return list(map(Candidate, masks.numpy(), confidences.tolist()))
 
 
 def _bytes(candidates: Sequence[Candidate]) -> int:

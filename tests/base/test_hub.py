@@ -115,6 +115,11 @@ def test_a_gated_model_says_what_to_do(stand_in):
         open_backbone(NAME)
 
 
+def test_a_timeout_that_means_never_is_no_obstacle(stand_in, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    assert open_backbone(NAME).anatomy.family == "cogvideox"
+
+
 def test_an_unknown_name(stand_in):
     with pytest.raises(KineMaskError, match="neither a folder nor a model on the Hugging Face Hub"):
         open_backbone("tests/unknown")

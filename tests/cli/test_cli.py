@@ -11,12 +11,12 @@ import pytest
 from PIL import Image
 
 from kinemask import examples
-from kinemask.arrows import dump_arrows
+from kinemask.arrows import Arrow, dump_arrows
 from kinemask.backbones.nano import CAVEAT
 from kinemask.cli.base import commands
 from kinemask.errors import KineMaskError
 
-from ..support import ROOT, tiny
+from ..support import ROOT, shots, tiny
 from ..support.pictures import BLOCK, TIN, centre, coloured, read_video
 from ..test_picture import save_rotated
 
@@ -77,6 +77,21 @@ def test_draft_takes_your_masks_and_writes_a_preview_and_tracks(kinemask, exampl
     assert Image.open(tmp_path / "seen.png").size == (720, 480)
     [track, *_] = json.loads((tmp_path / "tracks.json").read_text())
     assert max(point["x"] for point in track) > track[0]["x"] + 80
+
+
+def test_two_pushes_on_one_object_go_from_select_to_draft_with_its_depth(kinemask, tmp_path):
+    shot = shots.shot("slide", 0)
+    x, y = shot.arrow.tail
+    shot.picture.save(tmp_path / "shot.png")
+    np.save(tmp_path / "points.npy", shot.points)
+    (tmp_path / "arrows.json").write_text(
+        dump_arrows([Arrow((x, y), (x + 0.1, y)), Arrow((x, y), (x - 0.1, y), delay=2)])
+    )
+    kinemask("select", "shot.png", "--arrows", "arrows.json", "-o", "masks.png")
+    given = "--arrows", "arrows.json", "--masks", "masks.png", "--points", "points.npy", "--tracks", "tracks.json"
+    assert kinemask("draft", "shot.png", *given, "--frames", 81, "-o", "out.mp4").stderr == ""
+    xs = [point["x"] for point in json.loads((tmp_path / "tracks.json").read_text())[0]]
+    assert (max(xs) - xs[0], xs[-1] - xs[0]) == pytest.approx((144, 0), abs=20)
 
 
 def test_guided_follows_the_arrow_with_no_controlnet(kinemask, tmp_path):

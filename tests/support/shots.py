@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from kinemask import draft
 from kinemask.arrows import FULL_SCALE, Arrow
@@ -44,6 +45,7 @@ class Shot:
     surface: np.ndarray
     supports: list
     layout: Layout
+    points: np.ndarray  # (H, W, 3), in the camera's axes
 
 
 def solid(shape, half_size, x, y=0.0, elevation=0.0):
@@ -156,7 +158,24 @@ def rendered(layout, world, rng):
     supports = [() for _ in layout.bodies]
     for (upper, a), (lower, b) in itertools.permutations(enumerate(layout.bodies), 2):
         supports[upper] += (lower,) * math.isclose(a.elevation, b.elevation + 2 * b.half_size[2])
-    return Shot(Image.fromarray(frame), arrow, masks, surface, supports, layout)
+    return Shot(Image.fromarray(frame), arrow, masks, surface, supports, layout, points_of(world, episode))
+
+
+def points_of(world, episode):
+    view = raycast._view(world)
+    depth = view.camera.position[2] / np.maximum(-view.rays[..., 2], 1e-3)
+    for index, (body, position) in enumerate(zip(episode.bodies, episode.motion.positions[0], strict=True)):
+        patch = view.patch(episode, index, position, np.eye(3), corners_of(body))
+        depth[patch.window] = np.minimum(depth[patch.window], patch.depth)
+    return (view.rays @ view.camera.axes.T * depth[..., None])[:: view.samples, :: view.samples]
+
+
+def noisy(points, seed=0):
+    """As a network's depth is: of unknown scale, warped, grainy, and smeared across outlines."""
+    rng, depth = np.random.default_rng(seed), points[..., 2]
+    warp = ndimage.zoom(rng.normal(1, 0.004, (4, 6)), np.divide(depth.shape, (4, 6)))
+    estimate = ndimage.gaussian_filter(depth, 1.5) * warp * rng.normal(1, 0.002, depth.shape)
+    return points * (estimate / depth)[..., None] * rng.uniform(0.5, 5)
 
 
 def missed(layout, positions, rotations, half_sizes):
@@ -176,13 +195,13 @@ def missed(layout, positions, rotations, half_sizes):
     return failed
 
 
-def drafted(shot, segmenter=None):
+def drafted(shot, segmenter=None, points=None):
     """From the arrow alone, or without a segmenter, from the true masks."""
     if segmenter:
         push = Push.of(shot.picture, [shot.arrow], segmenter.select(shot.picture, [shot.arrow]))
-        return draft.simulate(push, segmenter)
+        return draft.simulate(push, segmenter, draft.Tuning(points=points))
     push = Push.of(shot.picture, [shot.arrow], shot.masks[:1])
-    return draft.simulate(push, None, draft.Tuning(objects=shot.masks[1:], surface=shot.surface))
+    return draft.simulate(push, None, draft.Tuning(objects=shot.masks[1:], surface=shot.surface, points=points))
 
 
 def matched(shot, scene):

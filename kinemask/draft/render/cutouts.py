@@ -100,7 +100,7 @@ def with_thin_parts(picture: Pixels, silhouette: Silhouette, others: Sequence[Si
     pieces, count = ndimage.label(dilate(salient, round(1.5 * unit)))
     beyond = ~dilate(mask, reach)
     beyond[silhouette.box[3] - box[1] - silhouette.height // 4 :] = True  # a mark near the base is a shadow
-    numbers = np.setdiff1d(pieces[dilate(mask, 2 * cell)], np.append(pieces[beyond], 0))
+    numbers = np.setdiff1d(pieces[dilate(mask, 2 * cell)], np.pad(pieces[beyond], (0, 1)))
     thin = salient & np.isin(pieces, numbers)
     plain = np.median(difference[~taken]) < PLAIN_BACKDROP if not taken.all() else False
     if not (count and plain and 0 < thin.sum() < THIN_AREA * silhouette.area):

@@ -9,7 +9,7 @@ from ...base import limits
 from .amodal import discs, to_the_border, with_holes_filled
 from .cues import Looks
 from .geometry import crop
-from .objects import Proposal, neighbour_cues, own_cues, place_cues, weighed
+from .objects import Proposal, height_cues, neighbour_cues, own_cues, place_cues, weighed
 from .records import Surface
 from .silhouettes import Silhouette
 from .supports import Supports, contact, find_supports, is_part, joined, lowest_under
@@ -49,20 +49,23 @@ def arrange(
     for each in likely:
         cues[each] |= neighbour_cues(each, [*certain, *likely], looks)
     found = [each for each in likely if weighed(cues[each]) > 0]
-    supports = find_supports([*certain, *found], discs([*certain, *found]))
+    supports = find_supports([*certain, *found], discs([*certain, *found]), looks.relief)
     foot = lowest_under(pushed[0], supports)
     surface = surface_under(foot)
     standing = [*certain, *(each for each in [foot] if each not in certain)]
     for each in sorted(found, key=lambda each: -each.box[3]):  # what holds a thing up, or hides its base, comes first
         is_held = any(lower in standing for lower in supports.get(each, ()))
         place = {} if is_held or _holds(each, certain, supports) else place_cues(each, standing, foot, surface)
+        place |= height_cues(each, surface.plane) if surface and surface.plane else {}
         if each not in standing and weighed(cues[each] | place) > 0:
             standing.append(each)
     furniture = [each for each in standing[len(certain) :] if _is_furniture(each, pushed)]
     rest = sorted((each for each in standing[len(certain) :] if each not in furniture), key=pushed[0].distance)
     objects = _with_parts_joined([*certain, *rest[: limits.OBJECTS]], len(certain), looks)
     objects = [with_holes_filled(each, objects, looks) for each in objects]
-    return Arrangement(objects, furniture, find_supports(objects, discs(objects)), to_the_border(surface, objects))
+    return Arrangement(
+        objects, furniture, find_supports(objects, discs(objects), looks.relief), to_the_border(surface, objects)
+    )
 
 
 def _outside(proposals: Sequence[Proposal], certain: Sequence[Silhouette]) -> list[Proposal]:
@@ -107,7 +110,7 @@ def _is_furniture(silhouette: Silhouette, pushed: Sequence[Silhouette]) -> bool:
 
 def _with_parts_joined(objects: Sequence[Silhouette], certain: int, looks: Looks) -> list[Silhouette]:
     """A lid, a plant or a bowl joins its object, which keeps the earlier place. Two certain objects stay apart."""
-    supports = find_supports(objects, discs(objects))
+    supports = find_supports(objects, discs(objects), looks.relief)
     bearers = [lower for under in supports.values() for lower in under]
     owners = {each: [each] for each in objects}
     for upper in objects:

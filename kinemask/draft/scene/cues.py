@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from ...base.types import Array, PixelBox
 from .geometry import crop, dilate, erode
+from .relief import Relief
 from .silhouettes import Silhouette
 
 UNLIKE_SIZE = 1.8  # two silhouettes have nothing in common once a side of one is this many times the other's
@@ -49,9 +50,10 @@ def mirrored(lower: Silhouette, upper: Silhouette) -> float:
 
 
 class Looks:
-    """The picture's colours and edges around any silhouette."""
+    """The picture's colours and edges around any silhouette, and its relief if the user gave depth."""
 
-    def __init__(self, picture: Image.Image) -> None:
+    def __init__(self, picture: Image.Image, relief: Relief | None = None) -> None:
+        self.relief = relief
         self.colours: Array = np.asarray(picture, float)
         self._medians: dict[Silhouette, Array] = {}
         self._outlines: dict[Silhouette, tuple[float, float]] = {}

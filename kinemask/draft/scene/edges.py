@@ -5,6 +5,7 @@ An object that fell through a floor would look far worse than one that slid on, 
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -14,7 +15,7 @@ from ...base.types import Array
 from ...physics.camera import Camera
 from ...physics.simulator import prism
 from .geometry import convex_hull, polygon_contains
-from .records import Edges, Surface
+from .records import Edges, Plane, Surface
 from .silhouettes import Silhouette
 from .viewpoint import FROM_ABOVE
 
@@ -29,6 +30,9 @@ STRAIGHT = 3.0  # pixels: a corner that bends an outline by less is dropped
 BORDER_SLACK = 0.025  # of the picture's longer side: SAM2's masks fray this near the border, so no edge is taken there
 SHORT_EDGE = 0.2  # of the longer side: a shorter edge that cuts a corner of the picture is such fraying too
 EDGE_SAMPLES = np.arange(6, 30, 3)  # pixels from an edge at which the colours of its two sides are compared
+CLEAR_STEP = 2.5  # in the tolerances of the user's depth: a smaller step up or down is no edge
+STEP_REACH = 4  # depth is sampled this many times as far from an edge as colour is, since a wall rises slowly
+FLOOR_AREA = 0.03  # of the picture: a level of the user's depth that covers this much is the floor
 EDGE_CONTRAST = 18  # levels of 255 by which they must differ
 
 # Of a free-standing surface's width: it has legs if it reaches this far below the object and is mostly open there,
@@ -48,6 +52,8 @@ def find_edges(surface: Surface | None, footprints: Sequence[Array], camera: Cam
     foot = footprints[0].mean(axis=0)
     if surface is None or not surface.sure or (drop := _drop(surface, foot, camera)) is None:
         return Edges()
+    if surface.plane:
+        drop = _floor_depth(surface.plane, camera) or drop
     top, inside = _top(surface, foot, camera), camera.on_floor(foot)[:2]
     lines, planes, walls = list(_lines(surface, top, footprints, camera, colours)), [], []
     for line, is_wall in lines:
@@ -70,7 +76,7 @@ def _lines(
     corners, held = _simplified(top.hull), np.vstack(footprints)
     has_walls = not surface.stands_free and camera.pitch < FROM_ABOVE
     # A level camera sees little of a top, so its far outline says nothing but that the wall is behind everything.
-    is_level = camera.pitch < FROM_ABOVE and not top.truncated[1]
+    is_level = camera.pitch < FROM_ABOVE and not top.truncated[1] and not surface.plane
     is_level &= any(not polygon_contains(corners, each[each[:, 1].argmin()]) for each in footprints)
     if is_level and has_walls:
         row = min(top.box[1], *(each[:, 1].min() - WALL_MARGIN - RUN_OFF * np.ptp(each[:, 1]) for each in footprints))
@@ -78,7 +84,11 @@ def _lines(
     for ends in np.stack([corners, np.roll(corners, -1, axis=0)], axis=1):
         normal = _outward(ends, corners.mean(axis=0))
         is_far = normal[1] < -WALL_FACING
-        is_wall = is_far and has_walls
+        beyond = surface.plane.levels(_beside(ends, STEP_REACH * normal, top.mask.shape), 50) if surface.plane else None
+        if beyond is not None and abs(beyond[0]) < CLEAR_STEP:
+            continue  # depth shows that the surface goes on
+        # What depth does not know is the sky, or is far away.
+        is_wall = beyond is not None and bool(beyond[0] > 0) if surface.plane else is_far and has_walls
         # The edge is moved outwards until it clears every footprint, or for a drop their middles, which may overhang.
         kept = held if is_wall else np.vstack([(each + each.mean(axis=0)) / 2 for each in footprints])
         line = ends + normal * max(0, ((kept - ends[0]) @ normal).max() + (WALL_MARGIN if is_wall else DROP_MARGIN))
@@ -104,6 +114,18 @@ def _drop(surface: Surface, foot: Array, camera: Camera) -> float | None:
     return (
         max(below - TOP_DEPTH * silhouette.width * sin, 0.5 * below) / cos / float(camera.scale(camera.on_floor(foot)))
     )
+
+
+def _floor_depth(plane: Plane, camera: Camera) -> float | None:
+    """How far down the floor is, if much of what is below the surface lies at one level."""
+    depths = -plane.heights[plane.heights < -CLEAR_STEP * plane.tolerance]
+    if len(depths) < FLOOR_AREA * plane.heights.size:
+        return None
+    lowest = float(np.median(depths))
+    is_level = (
+        np.count_nonzero(np.abs(depths - lowest) < CLEAR_STEP * plane.tolerance) > FLOOR_AREA * plane.heights.size
+    )
+    return lowest * camera.position[2] if is_level else None
 
 
 def _reaches_down(surface: Silhouette, row: float) -> bool:
@@ -164,10 +186,14 @@ def _on_border(ends: Array, shape: tuple[int, ...]) -> bool:
 
 def _is_visible(ends: Array, normal: Array, colours: Array) -> bool:
     """Whether the picture differs on the two sides of an edge. It does not at a crack, or between two planks."""
-    along = np.linspace(ends[0], ends[1], 16)[:, None]
-    sides = [(along + side * EDGE_SAMPLES[:, None] * normal).reshape(-1, 2).astype(int) for side in (-1, 1)]
-    inner, outer = (colours[tuple(side.clip(0, np.subtract(colours.shape[1::-1], 1)).T[::-1])] for side in sides)
+    inner, outer = (colours[_beside(ends, side * normal, colours.shape)] for side in (-1, 1))
     return bool(np.abs(np.median(inner, axis=0) - np.median(outer, axis=0)).max() > EDGE_CONTRAST)
+
+
+def _beside(ends: Array, normal: Array, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """An index into the picture, of pixels along one side of an edge."""
+    pixels = np.linspace(ends[0], ends[1], 16)[:, None] + EDGE_SAMPLES[:, None] * normal
+    return tuple(pixels.reshape(-1, 2).astype(int).clip(0, np.subtract(shape[1::-1], 1)).T[::-1])
 
 
 def _outward(ends: Array, inside: Array) -> Array:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .cues import Looks, flanked, hemmed, inside_hull, likeness, mirrored, ramp
-from .geometry import crop
-from .records import Surface
+from .geometry import crop, erode
+from .records import Plane, Surface
 from .silhouettes import Silhouette
 from .supports import find_supports
 
@@ -35,6 +35,9 @@ WEIGHTS = {
     "in the surface": -2.0,  # SAM2 counts it as a part of the surface
     "no ground": -3.0,  # neither the surface nor an object is under its base
     "far behind": -1.4,  # it is further back than the pushed object, and has no ground beside it
+    "flat": -3.0,  # depth shows that it lies in the surface, as a shadow, a reflection or paint does
+    "stands out": 1.5,  # depth shows that it rises from the surface
+    "sunken": -5.0,  # depth shows that it is below the surface
 }
 PRIOR = 0.2
 CONFIDENCE = 0.45, 0.95  # SAM2's own, from doubtful to sure
@@ -52,6 +55,8 @@ WRAPPED = 0.25, 0.6  # of a pushed object's area lies inside the hull of what wr
 GROUND_DEPTH = 10, 0.12  # ground is sought this far under a base: pixels, plus a share of its radius to pass its shadow
 GROUND_SHARE = 0.25, 0.05  # of the pixels there are ground, from enough to none. Shadows and neighbours hide the rest.
 LEVEL = 0.2, 0.5  # of the pushed object's height above its base: from level with it to further back
+RISE = 0.7, 2.0  # in the depth's tolerances: the height of a mask's top, from noise to a clear one
+FOOT_HEIGHT = 0.35  # of the height of its top: an object that stands on the surface reaches down to this
 SIDE_RISE, SIDE_REACH = 0.3, 14  # ground is sought this share of its radius above its base, this many pixels aside
 
 
@@ -141,3 +146,12 @@ def place_cues(
         "no ground": 1.0 if off_side else ramp(under, *GROUND_SHARE) * trust,
         "far behind": behind * (not all(beside)),
     }
+
+
+def height_cues(it: Silhouette, plane: Plane) -> dict[str, float]:
+    inner = erode(it.mask, 2)
+    if (levels := plane.levels(inner if inner.any() else it.mask, 5, 90)) is None:
+        return {}
+    bottom, top = levels
+    stands_out = ramp(top, *RISE) * (bottom < FOOT_HEIGHT * top)
+    return {"flat": 1 - ramp(abs(top), *RISE), "stands out": stands_out, "sunken": ramp(-top, *RISE)}

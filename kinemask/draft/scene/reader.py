@@ -23,10 +23,11 @@ from .edges import find_edges
 from .overlaps import intersect, separated
 from .proposals import proposals_among, with_content
 from .records import Scene, SceneObject, Surface
+from .relief import Relief
 from .silhouettes import Silhouette
 from .stacks import propped, stacked
 from .surface import find_surface
-from .viewpoint import FROM_ABOVE, SCENE_SIDE, camera_for, guess_pitch
+from .viewpoint import FROM_ABOVE, LOWEST_PITCH, SCENE_SIDE, camera_for, guess_pitch
 
 PANORAMA_ZOOM = 8  # a panorama is read at up to this many times the usual length
 DAB = 0.005  # of the largest painted patch: a smaller one is a slip of the brush
@@ -38,7 +39,8 @@ def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime:
     tuning.check(push.picture.size)
     fit = _scene_fit(push.picture.size)
     given, surface, small = _given_objects(tuning, push, fit), _given_surface(tuning, push, fit), push.fitted(fit)
-    looks, masks, regions, proposals = Looks(small.picture), list(small.object_masks), [], []
+    relief = None if tuning.points is None else Relief(tuning.points, fit.target)
+    looks, masks, regions, proposals = Looks(small.picture, relief), list(small.object_masks), [], []
 
     @cache
     def view() -> View:
@@ -54,8 +56,15 @@ def read_scene(push: Push, segmenter: Segmenter | None, tuning: Tuning, runtime:
         proposals = proposals_among(regions, certain, fit.target)
         others = [*certain, *(each.silhouette.mask for each in proposals)]
         masks = [with_content(mask, regions, others) for mask in masks]
-    pushed = [Silhouette(mask) for mask in masks]
-    arrangement = arrange(pushed, given, proposals, looks, lambda foot: surface or find_surface(foot, view(), regions))
+
+    def surface_under(foot: Silhouette) -> Surface | None:
+        if relief and (measured := relief.surface_under(foot, surface.silhouette.mask if surface else None)):
+            return measured
+        if relief:
+            runtime.note("The depth shows no level surface under the pushed object, so the camera is guessed.")
+        return surface or find_surface(foot, view(), regions)
+
+    arrangement = arrange([Silhouette(mask) for mask in masks], given, proposals, looks, surface_under)
     return _in_the_world(arrangement, small, looks, tuning)
 
 
@@ -63,9 +72,11 @@ def _in_the_world(arrangement: Arrangement, push: Push, looks: Looks, tuning: Tu
     seen, furniture, surface = arrangement.objects, arrangement.furniture, arrangement.surface
     outlines = whole_outlines(seen, arrangement.supports, looks)
     supports = [tuple(map(seen.index, arrangement.supports.get(each, ()))) for each in seen]
-    pitch = tuning.camera_angle or guess_pitch(outlines, bool(supports[0]), surface.silhouette if surface else None)
+    plane = surface.plane if surface else None
+    pitch = tuning.camera_angle or (plane and float(np.clip(plane.pitch, LOWEST_PITCH, 90)))
+    pitch = pitch or guess_pitch(outlines, bool(supports[0]), surface.silhouette if surface else None)
     supports = supports if pitch < FROM_ABOVE else [()] * len(seen)
-    camera = camera_for(push.picture.size, pitch, outlines)
+    camera = camera_for(push.picture.size, pitch, outlines, plane.focal if plane else None)
     bodies = separated(stacked(outlines, supports, camera, looks.colours), pitch >= FROM_ABOVE)
     bodies = propped(_weighted(bodies, tuning.masses), len(push.object_masks))
     objects = [replace(item, silhouette=silhouette) for item, silhouette in zip(bodies, seen, strict=True)]

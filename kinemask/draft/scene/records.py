@@ -5,7 +5,7 @@ Masks and other pixels are at the size of the Scene's own picture. The world is 
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -52,12 +52,30 @@ class SceneObject:
 
 
 @dataclass(frozen=True, eq=False)
+class Plane:
+    """A surface as the user's depth shows it. Heights are shares of the camera's height above it."""
+
+    heights: Array  # (H, W): of what each pixel shows, or NaN
+    tolerance: float  # a smaller height is noise
+    level: Mask  # where the picture shows the plane itself
+    pitch: float  # the camera's, in degrees
+    focal: float  # pixels
+
+    def levels(self, pixels: Any, *percentiles: float) -> Array | None:
+        """These percentiles of the heights at an index into the picture, in tolerances. None if few are known."""
+        heights = self.heights[pixels].ravel()
+        known = heights[~np.isnan(heights)]
+        return np.percentile(known, percentiles) / self.tolerance if 4 * len(known) > len(heights) else None
+
+
+@dataclass(frozen=True, eq=False)
 class Surface:
     """What the objects stand on, as the picture shows it."""
 
     silhouette: Silhouette  # with its legs and back, if it is a chair
     sure: bool  # its outline is reliable enough to take edges from
-    given: bool = False  # the user painted it, and so it marks the top alone
+    given: bool = False  # it is from the user's mask or depth, and so it marks the top alone
+    plane: Plane | None = None
 
     @cached_property
     def ground(self) -> Mask:

@@ -8,6 +8,7 @@ import numpy as np
 from ...base.types import Array
 from .cues import inside_hull, likeness, ramp
 from .geometry import dilate, erode
+from .relief import Relief
 from .silhouettes import Silhouette
 
 Supports = dict[Silhouette, list[Silhouette]]  # for each thing that is off the ground, those that it rests on
@@ -29,6 +30,8 @@ WEIGHTS = {
     "on leaves": -2.0,  # what is under it is ragged, like a plant
     "top-heavy": -2.0,
     "slight contact": -1.0,
+    "set back": -5.0,  # depth puts its base behind them
+    "in touch": 1.5,  # depth puts its base at them
 }
 PRIOR = 0.0
 BALANCE = -0.05, 0.4  # how far its middle is outside the contact, as a share of its radius
@@ -36,6 +39,7 @@ DENT = 0.04, 0.16  # the mean depth of a dent, as a share of its width: from the
 CENTRED = 0.2, 0.08  # of the lesser width: how far its middle is from theirs, from aside to right over
 RAGGED = 1.1, 1.3  # its outline's length in pixels over its convex hull's
 TOP_HEAVY = 1.8, 3.5  # its width over theirs
+SETBACK = 0.3, 0.7  # in widths of the narrower one: from a base that is at its support to one that is behind it
 CONTACT_SHARE = 0.5, 0.15  # of its base, from ample to slight
 
 ABOVE_FOOT = 0.35  # of its height: a base that is this far above a stack's foot is not on the same ground
@@ -48,7 +52,9 @@ ENCLOSED = 0.8  # of a part's area is inside the whole's convex hull, as a mixer
 SEAM = 2  # pixels: half of the widest gap that is closed between two parts of one object
 
 
-def find_supports(things: Sequence[Silhouette], balls: Collection[Silhouette] = ()) -> Supports:
+def find_supports(
+    things: Sequence[Silhouette], balls: Collection[Silhouette] = (), relief: Relief | None = None
+) -> Supports:
     supports: Supports = {}
     for upper in sorted(things, key=lambda each: -each.box[3]):
         contacts = {lower: columns for lower in things if len(columns := contact(upper, lower)) >= LEAST_CONTACT}
@@ -61,6 +67,7 @@ def find_supports(things: Sequence[Silhouette], balls: Collection[Silhouette] = 
         cues["on balls"] = any(each in balls or each.is_round for each in contacts)
         cues["on a stack"] = any(each in supports for each in contacts) * (1 + cues["centred"])
         cues["level with its like"] = max((likeness(upper, each) for each in _free_beside(upper, things)), default=0)
+        cues |= _depth_cues(upper, contacts, relief) if relief else {}
         if PRIOR + sum(WEIGHTS[name] * cue for name, cue in cues.items()) > 0:
             supports[upper] = list(contacts)
     for stack in stacks_of(supports):
@@ -117,6 +124,12 @@ def _cues(upper: Silhouette, contacts: dict[Silhouette, Array]) -> dict[str, flo
         "top-heavy": ramp(2 * upper.radius / (right - left), *TOP_HEAVY),
         "slight contact": ramp(len(columns) / len(upper.base), *CONTACT_SHARE),
     }
+
+
+def _depth_cues(upper: Silhouette, contacts: dict[Silhouette, Array], relief: Relief) -> dict[str, float]:
+    known = [gap for lower, columns in contacts.items() if (gap := relief.setback(upper, lower, columns)) is not None]
+    behind = ramp(min(known, default=0), *SETBACK)
+    return {"set back": behind, "in touch": 1 - behind} if known else {}
 
 
 def is_part(upper: Silhouette, lower: Silhouette, rests: bool) -> bool:

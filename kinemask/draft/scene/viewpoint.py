@@ -32,10 +32,10 @@ ARC_ERROR = 0.5, 0.02  # how far the edge may stray from the ellipse: pixels, pl
 ARC_RATIOS = 0.2, 0.8  # the ellipse's height over its width is held to these, so that one odd base counts little
 
 
-def camera_for(size: Size, pitch: float, silhouettes: Sequence[Silhouette]) -> Camera:
-    """The lens is made longer if the horizon would otherwise come near the base of an object."""
+def camera_for(size: Size, pitch: float, silhouettes: Sequence[Silhouette], lens: float | None = None) -> Camera:
+    """`lens` is the focal length in pixels, if known. It is lengthened if the horizon would come near a base."""
     highest = size[1] / 2 - min(silhouette.box[3] for silhouette in silhouettes)
-    focal = max(FOCAL * max(size), 2 * highest / math.tan(math.radians(pitch)))
+    focal = max(lens or FOCAL * max(size), 2 * highest / math.tan(math.radians(pitch)))
     return Camera(size, pitch, 2 * math.degrees(math.atan(size[0] / 2 / focal)), size[0] / SCENE_SIDE)
 
 

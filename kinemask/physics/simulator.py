@@ -22,7 +22,7 @@ TURNING_DRAG = 1.5  # per second: damps a hinged body's rotation, which would ot
 TIMESTEP = 0.0005  # seconds
 RESTING_SPEED = 1e-4  # metres or radians a second: below this, stepping stops
 PROP_HALF_HEIGHT = 0.01  # metres
-FINGER_TILT = 0.6  # radians: a finger slips off a body that leans further, and a launch does not spin it
+UPRIGHT_TILT = 0.6  # radians: a launch does not spin a body that leans further
 FINGER_LAG = 0.25  # of its speed: a finger presses with all of its strength on a body that is this much slower
 FALLEN_FRICTION = 3  # times the table's, on the floor below it, so that what has fallen stays in sight
 
@@ -38,6 +38,7 @@ class Finger:
     velocity: Array  # (3,)
     seconds: float
     strength: float  # its greatest force, in the body's weights
+    tilt: float = UPRIGHT_TILT  # radians: it slips off a body that leans further
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +165,7 @@ def _launch(model: Any, data: Any, number: int, body: Body, launch: Launch) -> N
     first = model.body_dofadr[number]
     data.qvel[first : first + 3] = launch.velocity
     for freedom, hinge in enumerate(body.hinges, first + 3):
-        data.qvel[freedom] = np.dot(launch.spin, hinge) * (data.xmat[number, 8] > math.cos(FINGER_TILT))
+        data.qvel[freedom] = np.dot(launch.spin, hinge) * (data.xmat[number, 8] > math.cos(UPRIGHT_TILT))
     if body.shape == "ball":  # it sets off rolling. MuJoCo takes that spin in the body's own axes.
         spin = np.cross((0, 0, 1), launch.velocity) / body.half_size[2]
         data.qvel[first + 3 : first + 6] = spin @ data.xmat[number].reshape(3, 3)
@@ -172,7 +173,7 @@ def _launch(model: Any, data: Any, number: int, body: Body, launch: Launch) -> N
 
 def _press(mujoco: Any, model: Any, data: Any, number: int, finger: Finger, end: float) -> None:
     data.xfrc_applied[number] = 0
-    if data.time < end and data.xmat[number, 8] > math.cos(FINGER_TILT):
+    if data.time < end and data.xmat[number, 8] > math.cos(finger.tilt):
         twist, arm = np.empty(6), finger.height * data.xmat[number, 2::3]
         mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_BODY, number, twist, False)
         speed = float(np.linalg.norm(finger.velocity))

@@ -93,15 +93,15 @@ def members_of(whole: Candidate, candidates: Iterable[Candidate]) -> list[Candid
 def may_be_thing(candidate: Candidate) -> bool:
     is_sure = candidate.confidence > LEAST_CONFIDENCE and candidate.stability > LEAST_STABILITY
     is_sure &= candidate.confidence + 2 * candidate.stability > LEAST_SUM
-    return is_sure and _has_a_things_shape(candidate)
+    return is_sure and has_a_things_shape(candidate)
 
 
 def _may_be_whole(candidate: Candidate) -> bool:
     is_crisp = candidate.stability > BINDING_STABILITY and candidate.confidence > HOPELESS
-    return may_be_thing(candidate) or (is_crisp and _has_a_things_shape(candidate))
+    return may_be_thing(candidate) or (is_crisp and has_a_things_shape(candidate))
 
 
-def _has_a_things_shape(candidate: Candidate) -> bool:
+def has_a_things_shape(candidate: Candidate) -> bool:
     is_room = candidate.is_rough or candidate.area > ROOM_AREA or candidate.border > ROOM_BORDER
     return not is_room and candidate.area > LEAST_AREA and candidate.unity > LEAST_UNITY
 

@@ -19,6 +19,7 @@ from .candidates import WHOLE, Candidate, ranked, within
 from .decoder import Decoder
 from .survey import survey
 from .things import BINDING_STABILITY, is_can, is_group, members_of, things
+from .wholes import whole_of
 
 if TYPE_CHECKING:
     from transformers import Sam2Model
@@ -48,7 +49,7 @@ class View(ABC):
         if arrow.include or arrow.exclude:
             return offered
         better = [member for member in self.group_at(arrow.tail) if member.holds(arrow.tail)]
-        better = better or self._wholes_at(arrow.tail, offered)
+        better = better or self._wholes_at(arrow.tail, offered) or whole_of(self, offered)
         return [*better[:1], *(each for each in offered if each not in better)][: len(offered)]
 
     def _wholes_at(self, point: Point, offered: Sequence[Candidate]) -> list[Candidate]:

@@ -1,6 +1,7 @@
 """How masks are sorted into things, with a stand-in for SAM2 that knows the answers."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from kinemask.arrows import Arrow
@@ -8,6 +9,7 @@ from kinemask.draft.scene.proposals import proposals_among, with_content
 from kinemask.picture import bounds
 from kinemask.selection import CELLS, Candidate, View, things
 from kinemask.selection.rows import rest_of_rows
+from kinemask.selection.wholes import whole_of
 
 from ..support.pictures import disc
 
@@ -83,3 +85,19 @@ def test_two_things_with_the_pushed_ones_outline_between_them_are_one():
     regions = [candidate(egg), candidate(cup), candidate(egg | cup, 0.2)]
     twin, other = np.roll(egg | cup, 120, axis=1), block(160, 84, 220, 110)
     assert [len(proposals_among(regions, [pushed], SQUARE)) for pushed in (twin, other)] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("part", "confidence", "rest_is_a_thing", "is_whole"),
+    [
+        pytest.param(block(100, 60, 160, 90), 0.65, False, True, id="a stool's seat"),
+        pytest.param(block(100, 60, 160, 90), 0.65, True, False, id="a thing on another"),
+        pytest.param(block(100, 60, 160, 90), 0.2, False, False, id="the top of a pile"),
+        pytest.param(block(115, 70, 145, 90), 0.2, False, True, id="a doll's face"),
+        pytest.param(block(115, 70, 145, 90), 0.9, False, False, id="food on a plate"),
+    ],
+)
+def test_a_sure_part_gives_way_to_its_whole_only_if_the_rest_is_no_thing(part, confidence, rest_is_a_thing, is_whole):
+    whole = block(100, 60, 160, 200)
+    view = Oracle([candidate(whole, confidence), *[candidate(whole & ~part)] * rest_is_a_thing])
+    assert boxes(whole_of(view, [candidate(part), candidate(whole, 0.1)])) == [bounds(whole)] * is_whole

@@ -9,7 +9,7 @@ import numpy as np
 from ...base.types import Array
 from ...physics.camera import Camera
 from ...physics.impulses import USUAL_FRICTION, launch_velocity
-from ...physics.simulator import GRAVITY, Body, Finger, Launch
+from ...physics.simulator import GRAVITY, UPRIGHT_TILT, Body, Finger, Launch
 from ..scene import SceneObject
 from ..scene.cues import ramp
 from ..scene.projection import dead_zone
@@ -18,6 +18,8 @@ TIPPING_HEIGHT = 0.15, 0.33  # of the way from its centre of mass to its top: fr
 TIPPING_ASPECT = 1.1, 1.6  # its height over its base's width: from a thing that slides anyway to one that tips
 TIPPING_STRENGTH, LOADED_STRENGTH = 1.3, 20  # in the object's own weights: the most that a finger presses
 TIPPING_PATIENCE = 2.0  # a tipping finger presses for this many times as long as a free run to the arrow's head takes
+SHORTEST_PRESS = 0.8  # seconds, which is enough to lean it through the next of a row
+PAST_BALANCE = 0.3  # radians beyond its point of balance to which it is pressed, or a neighbour would push it back up
 STRUCK_ROLLING = 0.12  # a struck ball's resistance, which is low so that a rack scatters on a share of one ball's speed
 GRIP, GRIPPING_ASPECT = 0.9, 1.7  # the friction under a thing that is this tall for its width, so that a blow fells it
 CENTRED = 0.3  # of a flat thing's half width: a push that passes this near its centre was meant to go through it
@@ -79,7 +81,8 @@ def _tipped(item: SceneObject, launch: Launch, tail: Array, seconds: float, came
     spin = np.cross((0, 0, 1), along / speed) * min(speed / height, math.sqrt(GRAVITY / math.hypot(radius, centre)))
     turning = np.cross(spin, np.array([0, 0, centre]) - radius * along / speed)
     launch = replace(launch, velocity=tuple(launch.velocity + share * (turning - along)), spin=tuple(share * spin))
-    finger = Finger(height - centre, along, TIPPING_PATIENCE * seconds, TIPPING_STRENGTH)
+    tilt = max(UPRIGHT_TILT, math.atan2(radius, centre) + PAST_BALANCE)
+    finger = Finger(height - centre, along, max(SHORTEST_PRESS, TIPPING_PATIENCE * seconds), TIPPING_STRENGTH, tilt)
     if share > 0.5:
         return replace(launch, finger=finger), replace(body, grip=GRIP)
     return _steadied(launch, body, along / speed)

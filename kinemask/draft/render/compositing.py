@@ -71,7 +71,7 @@ class _Sprite:
 def _lift(stage: Stage, plate: Plate, index: int) -> _Sprite:
     cutout, shadow = plate.lift(index)
     is_ball = stage.scene.objects[index].form == "ball"
-    return _Sprite(cutout, shadow, Ball(cutout, stage.silhouettes[index]) if is_ball else None)
+    return _Sprite(cutout, shadow, Ball(cutout, stage.disc(index) or stage.silhouettes[index]) if is_ball else None)
 
 
 class _Painter:

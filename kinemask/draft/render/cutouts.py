@@ -24,6 +24,7 @@ THIN_AREA = 0.15  # of its area: any more is another object
 # Differences from the blurred backdrop, in levels of 255: the median of a plain backdrop is below the first, a pixel
 # above the second is left out of the blur, and one above the third may belong to the object.
 PLAIN_BACKDROP, NOT_BACKDROP, SALIENT = 6, 20, 35
+BALL_FADE = 0.2  # of its width: how far into its hidden part the colours of what is seen of a ball reach
 HIDDEN_WIDTH = 0.3  # of its width: the room around a cut-out for the parts that a nearer object hid
 MATTE_TRUST = 0.7  # the most that colour counts against the mask in a matte, since colours may match by chance
 MATTE_CONTRAST = 600  # the squared colour difference at which it counts half of that
@@ -124,6 +125,19 @@ def cut_out(picture: Pixels, silhouette: Silhouette, nearer: Sequence[Silhouette
         colour = np.where(cover[..., None], _hidden_colours(colour, mask & ~cover, across), colour)
         alpha = np.where(cover, ndimage.gaussian_filter(whole.astype(np.float32), 0.7), alpha)
     return _extended_past_border(np.dstack([colour * alpha[..., None], 255 * alpha]), box[:2], silhouette)
+
+
+def whole_ball(picture: Pixels, seen: Silhouette, disc: Silhouette, unit: float) -> Layer:
+    """The cut-out of a ball that is partly hidden. The rest of its disc fades to its usual colour."""
+    box = disc.around(4 * unit)
+    pixels, mask = crop(picture, box).astype(np.float32), crop(seen.mask & disc.mask, box)
+    inner = inner if (inner := erode(mask, round(unit))).any() else crop(disc.mask, box)
+    gaps, nearest = ndimage.distance_transform_edt(~inner, return_indices=True)
+    spread = ndimage.gaussian_filter(pixels[tuple(nearest)], (2, 2, 0))
+    usual = (gaps / (BALL_FADE * disc.width)).clip(0, 1)[..., None]
+    colour = np.where(inner[..., None], pixels, spread + usual * (np.median(pixels[inner], axis=0) - spread))
+    alpha = ndimage.gaussian_filter(crop(disc.mask, box).astype(np.float32), 0.7 * unit)[..., None]
+    return Layer(_premultiplied(np.dstack([colour * alpha, 255 * alpha])), box[:2])
 
 
 def _mirror_columns(mask: Mask, cover: Mask) -> NDArray[np.intp]:

@@ -11,7 +11,7 @@ from ...base.types import Mask, PixelBox
 from ...picture import bounds
 from ..scene.geometry import convex_hull, crop, dilate, erode, polygon_mask
 from ..scene.silhouettes import Silhouette
-from .cutouts import LIT, Layer, cut_out, with_thin_parts
+from .cutouts import LIT, Layer, cut_out, whole_ball, with_thin_parts
 from .inpainting import Pixels, inpaint
 from .shadows import find_shadow, floor_coloured, relit
 from .staging import Stage
@@ -121,6 +121,8 @@ class Plate:
                 )
 
     def _cut_out(self, index: int, silhouette: Silhouette) -> Layer:
+        if disc := self._stage.disc(index):
+            return whole_ball(self._picture, silhouette, disc, self._unit)
         silhouettes, nearness = self._stage.silhouettes, self._stage.nearness[0]
         nearer = [each for other, each in silhouettes.items() if nearness[other] > nearness[index]]
         return cut_out(self._picture, silhouette, nearer, self._unit)

@@ -66,6 +66,11 @@ class Stage:
             masks[index] = given | masks[index] & dilate(riders, math.ceil(RIDER_MARGIN * self.zoom))
         return {index: Silhouette(mask) for index, mask in enumerate(masks) if mask.any()}
 
+    def disc(self, index: int) -> Silhouette | None:
+        """The whole outline of a ball that is partly hidden."""
+        disc = self.scene.objects[index].disc
+        return Silhouette(mask) if disc and (mask := self.fit.mask(disc.mask)).any() else None
+
     @cached_property
     def furniture(self) -> list[tuple[float, Silhouette]]:
         """Each piece's nearness, and its mask in the video."""

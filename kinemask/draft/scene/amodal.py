@@ -9,7 +9,7 @@ from scipy.optimize import least_squares
 
 from ...base.types import Array, Mask
 from .cues import Looks
-from .geometry import crop, dilate
+from .geometry import crop, dilate, polygon_mask
 from .records import Surface
 from .silhouettes import TOUCH_GAP, Silhouette
 from .supports import Supports, contact
@@ -38,7 +38,10 @@ def _disc(it: Silhouette, covered: Mask, radii: Array) -> Silhouette | None:
     size = max(it.width, it.height) / 2
     box = it.around(size + TOUCH_GAP)
     mask, covered = crop(it.mask, box), crop(covered, box)
-    rim = np.argwhere(mask & ~ndimage.binary_erosion(mask, border_value=1) & ~dilate(covered & ~mask, TOUCH_GAP))
+    # Its own outline is free of other objects, or bulges towards them. Where they hide it, it is hollow.
+    hollow = dilate(polygon_mask(it.hull - box[:2], mask.shape) & ~dilate(mask, 1), TOUCH_GAP)
+    hidden = dilate(covered & ~mask, TOUCH_GAP) & hollow
+    rim = np.argwhere(mask & ~ndimage.binary_erosion(mask, border_value=1) & ~hidden)
     if len(rim) < LEAST_ARC * 2 * np.pi * size or np.abs(np.log(radii / size)).min() > np.log(BALL_SIZES):
         return None
     start = np.array([it.box[1] - box[1] + size, (it.box[0] + it.box[2]) / 2 - box[0], size])

@@ -79,7 +79,10 @@ def _in_the_world(arrangement: Arrangement, push: Push, looks: Looks, tuning: Tu
     camera = camera_for(push.picture.size, pitch, outlines, plane.focal if plane else None)
     bodies = separated(stacked(outlines, supports, camera, looks.colours), pitch >= FROM_ABOVE)
     bodies = propped(_weighted(bodies, tuning.masses), len(push.object_masks))
-    objects = [replace(item, silhouette=silhouette) for item, silhouette in zip(bodies, seen, strict=True)]
+    objects = [
+        replace(item, silhouette=own, disc=whole if item.form == "ball" and whole is not own else None)
+        for item, own, whole in zip(bodies, seen, outlines, strict=True)
+    ]
     grounded = [item for item in objects if not item.body.elevation]
     grounded.sort(key=lambda item: abs(item.centre[1] - objects[0].centre[1]))
     # Furniture counts as standing on the surface, or the floor would seem to end where furniture hides it.

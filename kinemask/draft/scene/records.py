@@ -27,6 +27,7 @@ class SceneObject:
     form: Form
     body: Body
     supports: tuple[int, ...] = ()  # the numbers of the objects that it rests on, if it is off the surface
+    disc: Silhouette | None = None  # the whole outline of a ball that is partly hidden
 
     @property
     def centre(self) -> Array:

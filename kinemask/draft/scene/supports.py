@@ -28,18 +28,20 @@ WEIGHTS = {
     "level with its like": -2.5,  # a like thing stands apart at the same level, and on nothing
     "on balls": -3.5,
     "on leaves": -2.0,  # what is under it is ragged, like a plant
+    "on a point": -2.0,  # what is under it is tall and ends in a head or a neck
     "top-heavy": -2.0,
     "slight contact": -1.0,
     "set back": -5.0,  # depth puts its base behind them
     "in touch": 1.5,  # depth puts its base at them
 }
-PRIOR = 0.0
+PRIOR = -0.3
 BALANCE = -0.05, 0.4  # how far its middle is outside the contact, as a share of its radius
 DENT = 0.04, 0.16  # the mean depth of a dent, as a share of its width: from the masks' noise to a clear one
 CENTRED = 0.2, 0.08  # of the lesser width: how far its middle is from theirs, from aside to right over
 RAGGED = 1.1, 1.3  # its outline's length in pixels over its convex hull's
 TOP_HEAVY = 1.8, 3.5  # its width over theirs
 SETBACK = 0.3, 0.7  # in widths of the narrower one: from a base that is at its support to one that is behind it
+TALL, POINTED, TOP_ROW = (1.3, 1.8), (0.7, 0.5), 0.06  # height over width, and the share of its width at this far down
 CONTACT_SHARE = 0.5, 0.15  # of its base, from ample to slight
 
 ABOVE_FOOT = 0.35  # of its height: a base that is this far above a stack's foot is not on the same ground
@@ -113,17 +115,24 @@ def _cues(upper: Silhouette, contacts: dict[Silhouette, Array]) -> dict[str, flo
         for pairs in ([(each, upper) for each in contacts], [(upper, each) for each in contacts])
     )
     left, right = min(each.span[0] for each in contacts), max(each.span[1] for each in contacts) + 1
+    leafy = ramp(upper.raggedness[1], *RAGGED)
     return {
         "off balance": ramp(max(columns.min() - upper.middle, upper.middle - columns.max()) / upper.radius, *BALANCE),
         "hidden": ramp(hidden - hides, *DENT),
         "hides": ramp(hides - hidden, 0, DENT[1]),
         "alike": max(likeness(upper, each) for each in contacts),
         "centred": ramp(abs(upper.middle - (left + right) / 2) / min(right - left, upper.width), *CENTRED),
-        "leafy": ramp(upper.raggedness[1], *RAGGED),
+        "leafy": leafy,
         "on leaves": min(ramp(each.raggedness[0], *RAGGED) for each in contacts),
+        "on a point": (1 - leafy) * min(_pointed(each) * (upper.area > CAP_AREA * each.area) for each in contacts),
         "top-heavy": ramp(2 * upper.radius / (right - left), *TOP_HEAVY),
         "slight contact": ramp(len(columns) / len(upper.base), *CONTACT_SHARE),
     }
+
+
+def _pointed(thing: Silhouette) -> float:
+    top = float(np.ptp(thing.rows[int(TOP_ROW * thing.height)]))
+    return ramp(thing.height / thing.width, *TALL) * ramp(top / thing.width, *POINTED)
 
 
 def _depth_cues(upper: Silhouette, contacts: dict[Silhouette, Array], relief: Relief) -> dict[str, float]:

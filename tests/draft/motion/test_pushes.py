@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from ...support.pictures import disc
+from kinemask import draft
+
+from ...support.pictures import coloured, disc
 from ...support.stages import CUBE, SIZE, box, paths, staged, tilts
 
 BOTTLE = box(200, 170, 260, 380)
@@ -70,3 +72,15 @@ def test_a_ball_hands_its_speed_to_an_equal_one():
     before = velocities[np.argmax(velocities[:, 1] > 0.01) - 1, 0]
     assert velocities[after, 1] == pytest.approx(0.9 * before, rel=0.15)
     assert velocities[after, 0] < 0.25 * before
+
+
+def test_a_bottom_heavy_piece_is_pressed_until_it_cannot_right_itself():
+    pieces = [box(x - 14, 200, x + 14, 330) | box(x - 45, 330, x + 45, 380) for x in (150, 270)]
+    assert tilts(staged(pieces[0], (40, 0), pieces[1], tail=(150, 210), frames=121))[0] > 40
+
+
+def test_a_ball_that_was_half_hidden_rolls_away_whole():
+    front, back = disc(SIZE, (420, 310), 40), disc(SIZE, (385, 280), 40)
+    stage = staged(back & ~front, (-40, -10), front)
+    last = coloured(draft.render(stage).frames[-1], 0)
+    assert last.sum() == pytest.approx(np.pi / 4 * (np.ptp(np.nonzero(last)[0]) + 1) ** 2, rel=0.06)

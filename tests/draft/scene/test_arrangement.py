@@ -172,3 +172,9 @@ def test_hidden_pins_each_get_a_base_of_their_own():
     looks = Looks(painted(SIZE, (np.any([*pins, *hidden], axis=0), BLUE)))
     outlines = whole_outlines([*map(Silhouette, (*pins, *hidden))], {}, looks)
     assert boxes(outlines[2:]) == [(205, 240, 235, 340), (505, 240, 535, 340)]
+
+
+def test_a_doll_stands_behind_the_head_of_another_and_not_on_it():
+    upper = Silhouette(box(310, 130, 370, 230))
+    doll, pillar = polygon((340, 222), (385, 380), (295, 380)) | disc(SIZE, (340, 245), 16), box(295, 230, 385, 380)
+    assert [len(find_supports([upper, Silhouette(each & ~upper.mask)])) for each in (doll, pillar)] == [0, 1]

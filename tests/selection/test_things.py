@@ -65,7 +65,7 @@ def test_a_row_is_completed_with_like_things_alone():
 
 def test_a_doubtful_part_gives_way_to_the_whole_thing_and_a_sure_one_does_not():
     arrow, whole = Arrow((0.5, 0.5), (0.9, 0.5)), candidate(block(90, 90, 170, 170), 0.8)
-    smear = candidate(block(60, 110, 200, 140), 0.1)
+    smear = candidate(block(60, 120, 200, 136), 0.1)
     for confidence, width in ((0.6, 80), (0.75, 16)):
         left, _, right, _ = bounds(
             Oracle([candidate(block(120, 120, 136, 136), confidence), smear], [whole]).chosen(arrow).cells

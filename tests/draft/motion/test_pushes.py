@@ -74,9 +74,9 @@ def test_a_ball_hands_its_speed_to_an_equal_one():
     assert velocities[after, 0] < 0.25 * before
 
 
-def test_a_bottom_heavy_piece_is_pressed_until_it_cannot_right_itself():
+def test_a_bottom_heavy_piece_is_pressed_until_it_fells_the_next():
     pieces = [box(x - 14, 200, x + 14, 330) | box(x - 45, 330, x + 45, 380) for x in (150, 270)]
-    assert tilts(staged(pieces[0], (40, 0), pieces[1], tail=(150, 210), frames=121))[0] > 40
+    assert tilts(staged(pieces[0], (40, 0), pieces[1], tail=(150, 210), frames=121))[1] > 80
 
 
 def test_a_ball_that_was_half_hidden_rolls_away_whole():

@@ -21,12 +21,13 @@ class Decoder:
     def __init__(self, model: "Sam2Model", fine: Tensor, middle: Tensor, coarse: Tensor, positions: Tensor) -> None:
         """Each map is (1, C, H, W). `middle` has twice the side of `coarse` and `positions`, and `fine` four times."""
         self._model: Any = model
-        self._side, layers = coarse.shape[-1], self._model.mask_decoder.transformer.layers
+        transformer: Any = model.mask_decoder.transformer
+        self._side, places = coarse.shape[-1], positions[0].flatten(1).T
         self._cells = coarse[0].flatten(1).T.contiguous() + model.prompt_encoder.no_mask_embed.weight
         self._middle, self._fine = _by_cell(middle, 1), _by_cell(fine, 2)
-        places, final = positions[0].flatten(1).T, self._model.mask_decoder.transformer.final_attn_token_to_image
-        projections: list[Any] = [final.k_proj, *(layer.cross_attn_token_to_image.k_proj for layer in layers)]
-        projections += [layer.cross_attn_image_to_token.q_proj for layer in layers]
+        projections = [transformer.final_attn_token_to_image.k_proj]
+        for layer in transformer.layers:
+            projections += [layer.cross_attn_token_to_image.k_proj, layer.cross_attn_image_to_token.q_proj]
         self._places = {projection: projection(places).T.contiguous() for projection in projections}
 
     @torch.inference_mode()

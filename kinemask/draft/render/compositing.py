@@ -36,6 +36,8 @@ def composite(stage: Stage, runtime: Runtime) -> NDArray[np.uint8]:
 
     def paint(painter: _Painter, frame: int) -> None:
         frames[frame] = np.asarray(painter.paint(frame))
+        if stage.bars.any():
+            frames[frame][stage.bars] = 0
 
     # Pillow and SciPy release the GIL, so frames are painted while the next object is lifted off the plate.
     pool = ThreadPoolExecutor(torch.get_num_threads())

@@ -111,8 +111,9 @@ def with_thin_parts(picture: Pixels, silhouette: Silhouette, others: Sequence[Si
     return Silhouette(whole)
 
 
-def cut_out(picture: Pixels, silhouette: Silhouette, nearer: Sequence[Silhouette], unit: float) -> Layer:
-    """`nearer` are the objects in front of it, and `unit` is how many pixels its outline may be out by."""
+def cut_out(picture: Pixels, silhouette: Silhouette, nearer: Sequence[Silhouette], unit: float, cut: Mask) -> Layer:
+    """`nearer` are the objects in front of it, `cut` the sides on which it goes on beyond the video, and
+    `unit` is how many pixels its outline may be out by."""
     covering = [other for other in nearer if silhouette.touches(other, round(3 * unit))]
     box = silhouette.around(4 * unit + HIDDEN_WIDTH * silhouette.width * bool(covering))
     pixels, mask = crop(picture, box).astype(np.float32), crop(silhouette.mask, box)
@@ -124,7 +125,9 @@ def cut_out(picture: Pixels, silhouette: Silhouette, nearer: Sequence[Silhouette
         whole = mask | cover & np.where(cover[:, across], hull, mask[:, across])
         colour = np.where(cover[..., None], _hidden_colours(colour, mask & ~cover, across), colour)
         alpha = np.where(cover, ndimage.gaussian_filter(whole.astype(np.float32), 0.7), alpha)
-    return _extended_past_border(np.dstack([colour * alpha[..., None], 255 * alpha]), box[:2], silhouette)
+    return _extended_past_border(
+        np.dstack([colour * alpha[..., None], 255 * alpha]), box[:2], cut & silhouette.truncated
+    )
 
 
 def whole_ball(picture: Pixels, seen: Silhouette, disc: Silhouette, unit: float) -> Layer:
@@ -177,10 +180,10 @@ def _hidden_colours(colour: Pixels, seen: Mask, across: NDArray[np.intp]) -> Pix
     return np.where(inner[..., None], colour, (spread + pattern[:, across]).clip(0, 255))
 
 
-def _extended_past_border(pixels: Pixels, corner: tuple[int, int], silhouette: Silhouette) -> Layer:
+def _extended_past_border(pixels: Pixels, corner: tuple[int, int], sides: Mask) -> Layer:
     """Rounds off an object that the picture's border cuts, by reflection, so that no straight cut slides into view."""
     left, top = corner
-    for turns, cut in zip((1, 0, 3, 2), silhouette.truncated, strict=True):  # each cut side is turned to the top
+    for turns, cut in zip((1, 0, 3, 2), sides, strict=True):  # each cut side is turned to the top
         turned = np.rot90(pixels, -turns)
         edge = np.flatnonzero(turned[min(3, len(turned) - 1), :, 3] > 127)
         if cut and len(edge) > 8 and len(turned) > 8:

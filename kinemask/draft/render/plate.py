@@ -125,7 +125,7 @@ class Plate:
             return whole_ball(self._picture, silhouette, disc, self._unit)
         silhouettes, nearness = self._stage.silhouettes, self._stage.nearness[0]
         nearer = [each for other, each in silhouettes.items() if nearness[other] > nearness[index]]
-        return cut_out(self._picture, silhouette, nearer, self._unit)
+        return cut_out(self._picture, silhouette, nearer, self._unit, self._stage.cut_sides(index))
 
     def _base(self, index: int, box: PixelBox) -> Mask:
         return polygon_mask(convex_hull(self._stage.footprint(index)) - box[:2], (box[3] - box[1], box[2] - box[0]))

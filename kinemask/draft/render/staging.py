@@ -18,6 +18,7 @@ from ..scene.silhouettes import Silhouette
 from ..simulation import Simulation
 from .cutouts import Layer
 
+CUT_SLACK = 3  # pixels of the Scene by which an object that fits the video may seem to overhang it
 FURNITURE_SETBACK = 40  # pixels that furniture's base is moved back, so it hides only what is clearly behind it
 # In pixels of the Scene: what lies this far outside a pushed object's mask is a rider, and is kept with this margin.
 RIDER_GAP, RIDER_MARGIN = 2, 4
@@ -65,6 +66,17 @@ class Stage:
             riders = masks[index] & ~dilate(given, math.ceil(RIDER_GAP * self.zoom))
             masks[index] = given | masks[index] & dilate(riders, math.ceil(RIDER_MARGIN * self.zoom))
         return {index: Silhouette(mask) for index, mask in enumerate(masks) if mask.any()}
+
+    @cached_property
+    def bars(self) -> Mask:
+        """(H, W): where the video overhangs the picture."""
+        return ~self.fit.mask(np.ones((1, 1), bool))
+
+    def cut_sides(self, index: int) -> Mask:
+        """Whether an object goes on beyond the video on the left, top, right and bottom, and does not only touch it."""
+        whole = self.scene.objects[index].silhouette
+        low, high = transform_points(self._from_scene, np.reshape(whole.box, (2, 2)))
+        return np.asarray((np.hstack([-low, high - self.size]) > CUT_SLACK * self.zoom) | whole.truncated)
 
     def disc(self, index: int) -> Silhouette | None:
         """The whole outline of a ball that is partly hidden."""
@@ -153,7 +165,7 @@ class Stage:
                     canvas.paste(0, outlines[item].corner, outlines[item].image)
                 elif layer := outlines[self.silhouettes[item]].warped(self.transforms[frame, item], self.size):
                     canvas.paste(item + 1, layer.corner, Image.fromarray(np.asarray(layer.image) > 127))
-            video[frame] = np.asarray(canvas)
+            video[frame] = np.asarray(canvas) * ~self.bars
         return video
 
     def project(self, points: Array) -> Array:

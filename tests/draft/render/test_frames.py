@@ -113,3 +113,18 @@ def test_cancel_is_heard_at_each_frame_of_encoding_and_of_a_control_video(runtim
     for work in (video.mp4, video.as_float, lambda check: draft.control_video(stage, "depth")):
         with pytest.raises(Cancelled):
             work(check=runtime.check)
+
+
+def test_a_crop_that_touches_an_object_adds_nothing_to_it():
+    top = box(300, 40, 420, 120)
+    stage = staged(top, (0, 25), size=(720, 200))
+    rows = np.nonzero(coloured(draft.render(stage).frames[-1], 0))[0]
+    assert stage.silhouettes[0].truncated[1]
+    assert np.ptp(rows) == pytest.approx(np.ptp(np.nonzero(stage.labels[-1])[0]), abs=3)
+
+
+def test_nothing_is_drawn_over_a_bar():
+    stage = staged(box(500, 60, 700, 420), (150, 0), size=(720, 240))
+    assert stage.bars[:, -100:].all()
+    assert not draft.render(stage).frames[:, :, -100:].any()
+    assert not stage.labels[:, :, -100:].any()

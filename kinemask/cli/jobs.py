@@ -125,8 +125,8 @@ def read_job(suffix: str, options: dict[str, Any], extras: dict[str, Path | None
 def _read_points(path: Path) -> Array:
     try:
         return np.asarray(np.lib.format.open_memmap(path, "r"))
-    except (OSError, ValueError) as error:
-        raise KineMaskError(f"Cannot read {path} as an .npy file: {first_line(error)}") from None
+    except Exception as error:  # NumPy parses a damaged header as Python, which can raise anything
+        raise KineMaskError(f"Cannot read {path} as one array from numpy.save: {first_line(error)}") from None
 
 
 def _read_masks(path: Path, picture: Image.Image, arrows: Sequence[Arrow]) -> tuple[Push, Mask | None]:

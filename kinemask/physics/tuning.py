@@ -13,6 +13,8 @@ from .impulses import USUAL_FRICTION
 
 SHAPE_SLACK = 0.03  # the share by which the depth's shape may differ from the picture's, as a model's rounding makes it
 LEAST_KNOWN = 0.02  # of the depth's points
+# In a camera's points x / z follows the column and y / z the row, with this correlation, and neither passes this.
+PINHOLE_FIT, WIDEST_SLOPE = 0.97, 12
 RANGES = {"friction": (0.05, 2.0), "bounce": (0.0, 0.95), "camera_angle": (10.0, 90.0), "mass": (0.01, 100.0)}
 
 
@@ -53,17 +55,21 @@ class Tuning:
 
 
 def _check_points(points: Array, size: Size) -> None:
-    if points.ndim != 3 or points.shape[2] != 3 or min(points.shape) < 2 or points.dtype.kind not in "fi":
-        raise KineMaskError(f"The depth must be numbers of shape (height, width, 3), not {points.shape}.")
+    if points.ndim != 3 or points.shape[2] != 3 or min(points.shape) < 2:
+        raise KineMaskError(f"The depth must have the shape (height, width, 3), not {points.shape}.")
+    if points.dtype.kind not in "fi":
+        raise KineMaskError(f"The depth must be signed numbers, since x and y are 0 in its middle, not {points.dtype}.")
     height, width, _ = points.shape
     if abs(width / height * size[1] / size[0] - 1) > SHAPE_SLACK:
         raise KineMaskError(
             f"The depth is {width}x{height}, which is not the shape of the picture, {size[0]}x{size[1]}."
         )
-    sample = points[:: 1 + height // 64, :: 1 + width // 64]
+    sample = points[:: 1 + height // 64, :: 1 + width // 64].astype(float)
     known = np.isfinite(sample).all(axis=2) & (sample[..., 2] > 0)
     if known.mean() < LEAST_KNOWN:
         raise KineMaskError("The depth has hardly a point in front of the camera. Its z must point forward.")
     slopes, places = sample[known, :2] / sample[known, 2:], np.argwhere(known)[:, ::-1]
-    if not (((slopes - slopes.mean(axis=0)) * (places - places.mean(axis=0))).sum(axis=0) > 0).all():
-        raise KineMaskError("The depth's x must point right and its y down, as MoGe's and OpenCV's do.")
+    with np.errstate(invalid="ignore", divide="ignore"):
+        fits = np.array([np.corrcoef(slopes[:, axis], places[:, axis])[0, 1] for axis in (0, 1)])
+    if not (fits > PINHOLE_FIT).all() or np.abs(slopes).max() > WIDEST_SLOPE:
+        raise KineMaskError("The depth is not a camera's points. Its x must point right and its y down, in z's unit.")

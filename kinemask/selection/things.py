@@ -15,6 +15,7 @@ LEAST_CONFIDENCE, LEAST_STABILITY, LEAST_UNITY = 0.35, 0.8, 0.6
 LEAST_SUM = 2.25  # of its confidence and twice its stability, so that a doubtful mask must be crisp
 BINDING_STABILITY = 0.94  # a mask that is this crisp may bind parts together, however much SAM2 doubts it
 SURE_CONFIDENCE = 0.6  # a mask needs this to take in a thing that explains little of it
+VOUCHING_CONFIDENCE = 0.9  # a mask that SAM2 is this sure of is one thing
 LEAST_AREA = 1.5e-4  # of the picture
 ROOM_AREA, ROOM_BORDER = 0.3, 0.12  # a mask that covers more of the picture, or of its border, is a wall or a floor
 INSIDE, SHARED = 0.8, 0.3  # a mask with the first share of it inside another is its part, and with the second, a rival
@@ -83,6 +84,12 @@ def is_group(whole: Candidate, members: Sequence[Candidate], pushed: Point | Non
 def is_can(candidate: Candidate) -> bool:
     """Whether its outline alone shows one round thing, so that its parts need not be asked about."""
     return candidate.convexity[0] > CAN_FILL[1] and _has_round_base(candidate)
+
+
+def is_vouched_for(whole: Candidate, answers: Iterable[Candidate]) -> bool:
+    """Whether SAM2 is sure of the same mask when it is asked at another point."""
+    sure = (each for each in answers if each.confidence > VOUCHING_CONFIDENCE)
+    return any(min(_share_inside(each, whole), _share_inside(whole, each)) > SAME for each in sure)
 
 
 def members_of(whole: Candidate, candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -18,7 +18,16 @@ from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
 from .decoder import Decoder
 from .survey import survey
-from .things import BINDING_STABILITY, is_can, is_group, members_of, things
+from .things import (
+    BINDING_STABILITY,
+    HOPELESS,
+    has_a_things_shape,
+    is_can,
+    is_group,
+    is_vouched_for,
+    members_of,
+    things,
+)
 from .wholes import whole_of
 
 if TYPE_CHECKING:
@@ -67,8 +76,11 @@ class View(ABC):
         has_part = any(each.area < first.area and each.confidence > first.confidence + SURER_OF_PART for each in others)
         if not has_part or is_can(first):
             return []
-        members = members_of(first, [*others, *survey(self, first)])
-        return members if is_group(first, members, point) else []
+        answers = [*others, *survey(self, first)]
+        members = members_of(first, answers)
+        if not has_a_things_shape(first) and first.confidence < HOPELESS:  # it is a table with all that is on it
+            return members
+        return members if is_group(first, members, point) and not is_vouched_for(first, answers) else []
 
     def chosen(self, arrow: Arrow) -> Candidate:
         return self.offered(arrow)[arrow.candidate]

@@ -184,7 +184,7 @@ export class Editor {
   }
 
   setDelay(seconds) {
-    this.arrow.delay = Math.min(Arrows.LONGEST_DELAY, Math.max(0, seconds || 0));
+    this.arrow.delay = seconds;
     this.commit();
   }
 

@@ -83,7 +83,7 @@ function drawHandles(part, arrow, index, aspect) {
     place(handle, point);
   }
   const label = part("speed", () => element("div", { class: "kinemask-speed" }));
-  const percent = Math.round(100 * speed(arrow, aspect));
-  label.textContent = `${percent}%${percent > 100 ? " in a draft" : ""}${arrow.lift ? ` ↑${Math.round(100 * arrow.lift)}%` : ""}${arrow.delay ? ` at ${arrow.delay} s` : ""}`;
+  const strength = Math.round(100 * speed(arrow, aspect));
+  label.textContent = `${strength}%${strength > 100 ? " in a draft" : ""}${arrow.lift ? ` ↑${Math.round(100 * arrow.lift)}%` : ""}${arrow.delay ? ` at ${arrow.delay} s` : ""}`;
   place(label, [0, 1].map((axis) => (arrow.tail[axis] + arrow.head[axis]) / 2));
 }

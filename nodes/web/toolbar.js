@@ -3,9 +3,9 @@
 import { CANDIDATES, colour, LONGEST_DELAY } from "./arrows.js";
 import { button, element } from "./dom.js";
 
-export class Toolbar {
-  #shown = null;
+const seconds = (text) => Math.min(LONGEST_DELAY, Math.max(0, parseFloat(text.replace(",", ".")) || 0));
 
+export class Toolbar {
   constructor(editor) {
     this.editor = editor;
     this.chips = element("div", { class: "kinemask-chips" });
@@ -22,11 +22,10 @@ export class Toolbar {
       onkeydown: (event) => event.key.startsWith("Arrow") && event.stopPropagation(),
     });
     this.delay = element("input", {
-      type: "number",
-      min: 0,
-      max: LONGEST_DELAY,
-      step: 0.25,
-      onchange: () => editor.setDelay(this.delay.valueAsNumber),
+      type: "text", // a number field would read 1,5 as 15
+      inputmode: "decimal",
+      oninput: () => editor.setDelay(seconds(this.delay.value)),
+      onchange: () => (this.delay.value = editor.arrow?.delay ?? 0),
       onkeydown: (event) => event.stopPropagation(), // or Backspace would delete the node
     });
     this.remove = button("Delete", "Delete this arrow (Delete)", () => editor.remove({ index: editor.selected }));
@@ -50,13 +49,8 @@ export class Toolbar {
     for (const kind of ["include", "exclude"]) this[kind].setAttribute("aria-pressed", tool === kind);
     this.mask.textContent = `Mask ${(arrow?.candidate ?? 0) + 1}/${CANDIDATES}`;
     this.lift.value = arrow?.lift ?? 0;
-    this.#showDelay(arrow?.delay ?? 0);
-  }
-
-  /** Only a change is written, so that a redraw does not wipe what is being typed. */
-  #showDelay(seconds) {
-    if (this.#shown?.seconds === seconds && this.#shown.arrow === this.editor.arrow) return;
-    this.#shown = { seconds, arrow: this.editor.arrow };
-    this.delay.value = seconds;
+    // What is being typed, such as "1.", is left alone while it means the same.
+    const delay = arrow?.delay ?? 0;
+    if (document.activeElement !== this.delay || seconds(this.delay.value) !== delay) this.delay.value = delay;
   }
 }

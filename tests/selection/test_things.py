@@ -9,6 +9,7 @@ from kinemask.draft.scene.proposals import proposals_among, with_content
 from kinemask.picture import bounds
 from kinemask.selection import CELLS, Candidate, View, things
 from kinemask.selection.rows import rest_of_rows
+from kinemask.selection.things import is_vouched_for
 from kinemask.selection.wholes import whole_of
 
 from ..support.pictures import disc
@@ -101,3 +102,15 @@ def test_a_sure_part_gives_way_to_its_whole_only_if_the_rest_is_no_thing(part, c
     whole = block(100, 60, 160, 200)
     view = Oracle([candidate(whole, confidence), *[candidate(whole & ~part)] * rest_is_a_thing])
     assert boxes(whole_of(view, [candidate(part), candidate(whole, 0.1)])) == [bounds(whole)] * is_whole
+
+
+def test_a_tail_selects_a_cube_and_not_its_table_but_a_tube_and_not_its_stripe():
+    arrow, part, other = (
+        Arrow((0.5, 0.5), (0.9, 0.5)),
+        candidate(block(120, 120, 136, 136)),
+        candidate(block(150, 120, 166, 136)),
+    )
+    table, tube = candidate(block(20, 80, 236, 200), 0.05), candidate(block(90, 110, 180, 146), 0.05)
+    assert Oracle([table, part]).chosen(arrow) is part
+    assert is_vouched_for(tube, [other, candidate(tube.cells, 0.97)])
+    assert not is_vouched_for(tube, [other, candidate(tube.cells, 0.5)])

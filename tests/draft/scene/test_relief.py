@@ -105,6 +105,8 @@ def test_depth_without_a_floor_is_said_to_be_unused(runtime):
         (lambda points: -points, "z must point forward"),
         (lambda points: points * np.inf, "hardly a point"),
         (lambda points: points * (1, -1, 1), "its y down"),
+        (lambda points: np.dstack([*np.indices((480, 720))[::-1], points[..., 2]]), "in z's unit"),
+        (lambda points: np.abs(points * 1000).astype(np.uint16), "signed numbers"),
     ],
 )
 def test_unusable_depth_is_refused(change, message):

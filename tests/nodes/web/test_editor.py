@@ -56,12 +56,21 @@ def test_a_drag_on_a_pushed_object_replaces_its_arrow_and_elsewhere_adds_one(can
 def test_once_an_arrow_is_delayed_a_drag_on_its_object_adds_another(canvas):
     canvas.open(arrows=[arrow(TIN, (245, 212))])
     canvas.masks()
-    canvas.page.locator(".kinemask-toolbar:visible input[type=number]").focus()
-    canvas.press("End", "Backspace", "1", ".", "5", "Tab")
+    canvas.page.locator(".kinemask-toolbar:visible input[type=text]").focus()
+    canvas.press("End", "Backspace", "1", ",", "5")
     assert canvas.page.locator(".kinemask-speed:visible").inner_text() == "56% at 1.5 s"
     canvas.drag(LABEL, (60, 256))
     assert [each.delay for each in parse_arrows(canvas.prompt()["2"]["inputs"]["arrows"])] == [1.5, 0]
-    assert canvas.page.locator(".kinemask-toolbar:visible input[type=number]").input_value() == "0"
+    assert canvas.page.locator(".kinemask-toolbar:visible input[type=text]").input_value() == "0"
+
+
+@pytest.mark.parametrize("width", [260, 420])
+def test_in_a_narrow_node_every_control_is_still_inside_it(canvas, width):
+    canvas.open(arrows=[arrow(TIN, (245, 212)), arrow(PEG, (420, 255))])
+    canvas.node(f"node.setSize([{width}, 500]); node.setDirtyCanvas(true, true)")
+    canvas.settle()
+    row = canvas.page.locator(".kinemask-toolbar:visible")
+    assert row.evaluate("(row) => row.scrollWidth <= row.clientWidth + 1 && row.firstChild.offsetWidth >= 56")
 
 
 def test_each_way_to_mend_a_mask_is_one_gesture(canvas):

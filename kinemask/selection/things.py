@@ -86,8 +86,10 @@ def is_can(candidate: Candidate) -> bool:
     return candidate.convexity[0] > CAN_FILL[1] and _has_round_base(candidate)
 
 
-def is_vouched_for(whole: Candidate, answers: Iterable[Candidate]) -> bool:
-    """Whether SAM2 is sure of the same mask when it is asked at another point."""
+def is_vouched_for(whole: Candidate, members: Sequence[Candidate], answers: Iterable[Candidate]) -> bool:
+    """Whether these members are only marks on it: they cover little, and elsewhere SAM2 is sure of the same mask."""
+    if sum(member.area for member in members) > EXPLAINED * whole.area:
+        return False
     sure = (each for each in answers if each.confidence > VOUCHING_CONFIDENCE)
     return any(min(_share_inside(each, whole), _share_inside(whole, each)) > SAME for each in sure)
 

@@ -80,7 +80,7 @@ class View(ABC):
         members = members_of(first, answers)
         if not has_a_things_shape(first) and first.confidence < HOPELESS:  # it is a table with all that is on it
             return members
-        return members if is_group(first, members, point) and not is_vouched_for(first, answers) else []
+        return members if is_group(first, members, point) and not is_vouched_for(first, members, answers) else []
 
     def chosen(self, arrow: Arrow) -> Candidate:
         return self.offered(arrow)[arrow.candidate]

@@ -112,5 +112,6 @@ def test_a_tail_selects_a_cube_and_not_its_table_but_a_tube_and_not_its_stripe()
     )
     table, tube = candidate(block(20, 80, 236, 200), 0.05), candidate(block(90, 110, 180, 146), 0.05)
     assert Oracle([table, part]).chosen(arrow) is part
-    assert is_vouched_for(tube, [other, candidate(tube.cells, 0.97)])
-    assert not is_vouched_for(tube, [other, candidate(tube.cells, 0.5)])
+    assert not is_vouched_for(tube, [tube], [candidate(tube.cells, 0.97)])
+    assert is_vouched_for(tube, [part], [other, candidate(tube.cells, 0.97)])
+    assert not is_vouched_for(tube, [part], [other, candidate(tube.cells, 0.5)])

@@ -122,7 +122,8 @@ def cut_out(picture: Pixels, silhouette: Silhouette, nearer: Sequence[Silhouette
         cover = dilate(np.any([crop(other.mask, box) for other in covering], axis=0), round(3 * unit))
         across = _mirror_columns(mask, cover)
         hull = polygon_mask(silhouette.hull - box[:2], mask.shape)
-        whole = mask | cover & np.where(cover[:, across], hull, mask[:, across])
+        likely: Mask = np.where(cover[:, across], hull, mask[:, across])
+        whole = mask | cover & likely
         colour = np.where(cover[..., None], _hidden_colours(colour, mask & ~cover, across), colour)
         alpha = np.where(cover, ndimage.gaussian_filter(whole.astype(np.float32), 0.7), alpha)
     return _extended_past_border(

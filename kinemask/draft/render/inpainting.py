@@ -137,7 +137,8 @@ def _grain_sources(base: Pixels, detail: Pixels, known: Mask, hole: Mask) -> NDA
     )
     padded[1, :height] = padded[1, -height:] = padded[1, :, :width] = padded[1, :, -width:] = UNKNOWN_COST
     windows = np.stack([padded[:, top + y + height :, left + x + width :][:, :height, :width] for y, x in shifts])
-    costs = np.abs(windows[:, 0] - grey[top:bottom, left:right]) + windows[:, 1]
+    differences: Pixels = windows[:, 0] - grey[top:bottom, left:right]
+    costs = np.abs(differences) + windows[:, 1]
     costs = ndimage.uniform_filter(costs, (1, 9, 9)) + 3 * (shifts[:, :1, None] != 0)
     sources = np.zeros((*hole.shape, 2), np.intp)
     sources[top:bottom, left:right] = shifts[costs.argmin(axis=0)]

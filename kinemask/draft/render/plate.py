@@ -58,11 +58,8 @@ class Plate:
         shadow = None
         if (shaded := light.min(axis=2) < 0.99).any():
             part = Silhouette(shaded).around(8)
-            crop(pixels, part)[:] = np.where(
-                crop(others, part)[..., None],
-                crop(pixels, part),
-                relit(*(crop(each, part) for each in (pixels, light, floor))),
-            )
+            shown, lit = crop(pixels, part), relit(*(crop(each, part) for each in (pixels, light, floor)))
+            np.copyto(shown, lit, where=~crop(others, part)[..., None])
             shadow = _faded_out(crop(light, part), (box[0] + part[0], box[1] + part[1]), self.image.size)
         self._paint(pixels, hole & ~others, hidden, box)
         self.image.paste(Image.fromarray(np.rint(pixels).clip(0, 255).astype(np.uint8)), box[:2])

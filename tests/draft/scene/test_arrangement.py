@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from kinemask.draft.scene.amodal import whole_outlines
 from kinemask.draft.scene.arrangement import arrange
-from kinemask.draft.scene.cues import Looks
+from kinemask.draft.scene.cues import Looks, hemmed
 from kinemask.draft.scene.objects import Proposal
 from kinemask.draft.scene.records import Surface
 from kinemask.draft.scene.silhouettes import Silhouette
@@ -178,3 +178,14 @@ def test_a_doll_stands_behind_the_head_of_another_and_not_on_it():
     upper = Silhouette(box(310, 130, 370, 230))
     doll, pillar = polygon((340, 222), (385, 380), (295, 380)) | disc(SIZE, (340, 245), 16), box(295, 230, 385, 380)
     assert [len(find_supports([upper, Silhouette(each & ~upper.mask)])) for each in (doll, pillar)] == [0, 1]
+
+
+def test_all_that_holds_up_the_pushed_object_is_kept_though_no_ground_is_under_it():
+    middle, foot = box(95, 380, 185, 420), box(90, 420, 190, 460)
+    assert len(arranged((middle, BLUE), (foot, GREEN), floor=box(400, 200, *SIZE) | box(0, 200, 720, 300)).objects) == 3
+
+
+def test_an_outline_is_hemmed_in_as_far_as_it_runs_along_others():
+    inner, beside = Silhouette(box(300, 300, 340, 340)), Silhouette(box(340, 280, 400, 360))
+    around = Silhouette(box(280, 280, 360, 360) & ~inner.mask)
+    assert [hemmed(inner, [each]) for each in (around, beside)] == pytest.approx([1, 0.27], abs=0.03)

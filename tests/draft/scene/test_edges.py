@@ -1,15 +1,20 @@
 """Where a surface ends, from its outline and the picture."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
+from scipy import ndimage
 
 from kinemask.draft.scene.bodies import block_for
 from kinemask.draft.scene.edges import TABLE_HEIGHT, find_edges
 from kinemask.draft.scene.records import Surface
 from kinemask.draft.scene.silhouettes import Silhouette
+from kinemask.draft.scene.surface import find_surface
 from kinemask.physics.camera import Camera
+from kinemask.selection import CELLS, Candidate
 
 from ...support.pictures import painted
 from ...support.stages import BLUE, SIZE, box
@@ -45,6 +50,17 @@ def test_a_wall_stands_at_the_floors_far_edge_unless_an_object_is_beyond_that():
     assert rows == pytest.approx([100, 162], abs=2)
 
 
-def test_furniture_is_as_high_as_it_looks():
-    corners = block_for(Silhouette(box(400, 140, 640, 240)), CAMERA)
-    assert corners[:, 2].max() == pytest.approx(100 / 720, rel=0.1)
+@pytest.mark.parametrize("height", [100, 200])
+def test_furniture_is_as_high_as_it_looks(height):
+    corners = block_for(Silhouette(box(400, 240 - height, 640, 240)), CAMERA)
+    assert corners[:, 2].max() == pytest.approx(height / 720, rel=0.1)
+
+
+def test_a_surface_with_a_soft_outline_is_not_sure():
+    foot = box(300, 190, 380, 260)
+    top = np.asarray(Image.fromarray(box(0, 200, 600, 480) & ~foot).resize((CELLS, CELLS)))
+    soft_rim = ndimage.binary_dilation(top, iterations=25) & ~top
+    for rim_logit, is_sure in ((-5, True), (-0.5, False)):
+        answer = Candidate(np.where(top, 5, np.where(soft_rim, rim_logit, -5)).astype(np.float32), 0.9)
+        view = SimpleNamespace(candidates=lambda *_, answer=answer, **__: [answer])
+        assert find_surface(Silhouette(foot), view, []).sure == is_sure

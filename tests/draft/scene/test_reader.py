@@ -151,3 +151,26 @@ def test_of_two_objects_in_one_place_the_hidden_one_is_moved_behind():
 def test_only_an_oval_slab_is_a_lively_puck():
     scene = staged(disc(SIZE, (200, 240), 40), (60, 0), OTHER, camera_angle=90).scene
     assert [item.body.lively for item in scene.objects] == [True, False]
+
+
+def test_of_two_boxes_whose_bases_are_level_the_dented_one_goes_behind():
+    front = disc(SIZE, (360, 340), 40) | box(330, 340, 390, 380)
+    back = box(350, 280, 470, 381) & ~front
+    back[370:, :400] = False
+    near, far = staged(CUBE, (-30, 0), front, back).scene.objects[1:]
+    assert far.centre[1] > near.centre[1] + 0.5 * near.body.half_size[1]
+    alone = staged(CUBE, (-30, 0), back).scene.objects[1]
+    assert far.body.half_size[0] > 0.85 * alone.body.half_size[0]  # it was moved, and not shrunk to fit
+
+
+def test_a_box_has_corners_and_a_can_has_none():
+    can = box(300, 280, 380, 365) | np.asarray(Image.fromarray(disc((720, 1200), (340, 912), 40)).resize(SIZE))
+    corners = [np.abs(item.body.pieces[0][:8, :2]) for item in staged(CUBE, (30, 0), can).scene.objects]
+    assert [(each / each.max(axis=0)).min(axis=1).max() > 0.7 for each in corners] == [True, False]
+
+
+def test_a_scene_is_read_at_one_size_in_the_pictures_shape():
+    mask = np.zeros((1200, 900), bool)
+    mask[600:800, 200:400] = True
+    push = Push.of(painted((900, 1200), (mask, RED)), [Arrow((0.3, 0.6), (0.5, 0.6))], mask)
+    assert draft.simulate(push, None, Tuning(objects=[], surface=np.ones_like(mask))).scene.picture.size == (540, 720)

@@ -125,3 +125,9 @@ def test_the_node_takes_moges_geometry_without_its_sky():
     np.testing.assert_array_equal(points_of(geometry)[1:], points[0, 1:])
     with pytest.raises(module("kinemask.errors").KineMaskError, match="one picture"):
         points_of({"points": points})  # a panorama's has no intrinsics
+
+
+def test_holes_in_the_depth_change_nothing():
+    shot = shots.shot("hit", 0)
+    holed = np.where(box(0, 0, 720, 60)[..., None] | box(60, 260, 140, 330)[..., None], np.inf, shot.points)
+    assert read(shot, holed).scene.camera.pitch == pytest.approx(shot.layout.pitch, abs=0.5)

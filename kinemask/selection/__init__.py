@@ -1,8 +1,8 @@
 """SAM2: from an arrow's tail to the whole object."""
 
 from .candidates import CELLS, CRISPNESS_POWER, Candidate, convexity
+from .grouping import instances, may_be_instance
 from .segmenter import Segmenter, object_mask
-from .things import may_be_thing, things
 from .views import View
 
 __all__ = [
@@ -12,7 +12,7 @@ __all__ = [
     "Segmenter",
     "View",
     "convexity",
-    "may_be_thing",
+    "instances",
+    "may_be_instance",
     "object_mask",
-    "things",
 ]

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from ..base.types import Array, Point
 from .candidates import Candidate
+from .grouping import instances
 from .rows import rest_of_rows
-from .things import things
 
 if TYPE_CHECKING:
     from .views import View
@@ -49,7 +49,7 @@ def survey(view: "View", within: Candidate | None = None, check: Callable[[], No
         # The smallest is taken, so that the other members of a group are still asked about.
         sure = [each for each in offered if _passes(each, SURE) and each.holds(point)]
         coverage.explain(point, min(sure, key=lambda each: each.area, default=None))
-    return found if within else [*found, *rest_of_rows(view, things(found), check)]
+    return found if within else [*found, *rest_of_rows(view, instances(found), check)]
 
 
 class _Coverage:

@@ -17,17 +17,17 @@ from ..base.types import Box, Point
 from ..picture import SAM2_SIDE
 from .candidates import WHOLE, Candidate, ranked, within
 from .decoder import Decoder
-from .survey import survey
-from .things import (
+from .grouping import (
     BINDING_STABILITY,
     HOPELESS,
-    has_a_things_shape,
+    has_object_shape,
+    instances,
     is_can,
     is_group,
     is_vouched_for,
     members_of,
-    things,
 )
+from .survey import survey
 from .wholes import whole_of
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class View(ABC):
         is_crisp_whole = first.stability > BINDING_STABILITY and first.area == max(each.area for each in offered)
         if first.confidence > DOUBTFUL or is_crisp_whole:
             return []
-        held = (each for each in things(self.regions([point], lambda: None)) if each.holds(point))
+        held = (each for each in instances(self.regions([point], lambda: None)) if each.holds(point))
         return [each for each in held if each.area > first.area and each.confidence > first.confidence]
 
     def group_at(self, point: Point) -> list[Candidate]:
@@ -78,7 +78,7 @@ class View(ABC):
             return []
         answers = [*others, *survey(self, first)]
         members = members_of(first, answers)
-        if not has_a_things_shape(first) and first.confidence < HOPELESS:  # it is a table with all that is on it
+        if not has_object_shape(first) and first.confidence < HOPELESS:  # it is a table with all that is on it
             return members
         return members if is_group(first, members, point) and not is_vouched_for(first, members, answers) else []
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ..base.types import Mask
 from .candidates import CELLS, Candidate
-from .things import INSIDE, has_a_things_shape
+from .grouping import INSIDE, has_object_shape
 
 if TYPE_CHECKING:
     from .views import View
@@ -39,7 +39,7 @@ def whole_of(view: "View", offered: Sequence[Candidate]) -> list[Candidate]:
 
 def _extends(whole: Candidate, part: Candidate) -> bool:
     is_larger = whole.area > LARGER * part.area > 0
-    return is_larger and has_a_things_shape(whole) and bool(whole.cells[part.cells].mean() > INSIDE)
+    return is_larger and has_object_shape(whole) and bool(whole.cells[part.cells].mean() > INSIDE)
 
 
 def _lies_within(part: Mask, whole: Candidate) -> bool:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ...base.types import Mask, Size
 from ...picture import bounds
-from ...selection import CELLS, Candidate, may_be_thing, things
+from ...selection import CELLS, Candidate, instances, may_be_instance
 from .objects import Proposal
 from .silhouettes import Silhouette
 
@@ -24,7 +24,7 @@ def proposals_among(regions: Sequence[Candidate], certain: Sequence[Mask], size:
     """A mask that holds a certain object is left out. It is that object, or a group that would hide its neighbours."""
     cells = [_cells(mask) for mask in certain]
     apart = [region for region in regions if not any(_holds(region, each) for each in cells)]
-    masks = [(each.mask(size), each.confidence) for each in _with_twins(things(apart), apart, cells)]
+    masks = [(each.mask(size), each.confidence) for each in _with_twins(instances(apart), apart, cells)]
     return [Proposal(Silhouette(mask), confidence) for mask, confidence in masks if mask.any()]
 
 
@@ -51,7 +51,7 @@ def with_content(mask: Mask, regions: Sequence[Candidate], others: Sequence[Mask
     """With what SAM2 sees only as a part of this object, such as flowers in a vase, and would be left hanging."""
     cells, (_, top, _, bottom) = _cells(mask), bounds(mask)
     wholes = [each for each in regions if each.confidence > SURE_CONFIDENCE and _holds(each, cells)]
-    for whole in sorted(filter(may_be_thing, wholes), key=lambda each: -each.area):
+    for whole in sorted(filter(may_be_instance, wholes), key=lambda each: -each.area):
         rest = whole.mask((mask.shape[1], mask.shape[0])) & ~mask
         is_content = rest.sum() > LEAST_CONTENT * mask.sum() and rest[: (top + bottom) // 2].sum() > ABOVE * rest.sum()
         if is_content and sum(other[rest].mean() for other in others) < EXPLAINED:

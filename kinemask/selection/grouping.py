@@ -44,14 +44,14 @@ CONTAINER_WEIGHT = -0.35  # for a push on the lower of two
 GROUP_EVIDENCE = 0.48
 
 
-def things(candidates: Iterable[Candidate]) -> list[Candidate]:
+def instances(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Masks that hardly overlap. From the smallest up, each takes in its parts, unless it is only a group of them."""
     kept: list[Candidate] = []
     for each in sorted(filter(_may_be_whole, candidates), key=lambda each: each.area):
         shares = {other: _share_inside(other, each) for other in kept}
         parts = [other for other in kept if shares[other] > INSIDE]
         rivals = [other for other in kept if SHARED < shares[other] <= INSIDE and other.area > RIVAL * each.area]
-        if not may_be_thing(each):  # it only binds parts that are known, as of a tin with its label and its lid
+        if not may_be_instance(each):  # it only binds parts that are known, as of a tin with its label and its lid
             is_bound = len(parts) > 1 and sum(part.area for part in parts) > EXPLAINED * each.area
             if is_bound and not rivals and not is_group(each, parts):
                 whole = replace(each, confidence=min(part.confidence for part in parts))
@@ -96,21 +96,23 @@ def is_vouched_for(whole: Candidate, members: Sequence[Candidate], answers: Iter
 
 def members_of(whole: Candidate, candidates: Iterable[Candidate]) -> list[Candidate]:
     """The things that these candidates show inside a mask."""
-    return things(each for each in candidates if each.area < SAME * whole.area and _share_inside(each, whole) > INSIDE)
+    return instances(
+        each for each in candidates if each.area < SAME * whole.area and _share_inside(each, whole) > INSIDE
+    )
 
 
-def may_be_thing(candidate: Candidate) -> bool:
+def may_be_instance(candidate: Candidate) -> bool:
     is_sure = candidate.confidence > LEAST_CONFIDENCE and candidate.stability > LEAST_STABILITY
     is_sure &= candidate.confidence + 2 * candidate.stability > LEAST_SUM
-    return is_sure and has_a_things_shape(candidate)
+    return is_sure and has_object_shape(candidate)
 
 
 def _may_be_whole(candidate: Candidate) -> bool:
     is_crisp = candidate.stability > BINDING_STABILITY and candidate.confidence > HOPELESS
-    return may_be_thing(candidate) or (is_crisp and has_a_things_shape(candidate))
+    return may_be_instance(candidate) or (is_crisp and has_object_shape(candidate))
 
 
-def has_a_things_shape(candidate: Candidate) -> bool:
+def has_object_shape(candidate: Candidate) -> bool:
     is_room = candidate.is_rough or candidate.area > ROOM_AREA or candidate.border > ROOM_BORDER
     return not is_room and candidate.area > LEAST_AREA and candidate.unity > LEAST_UNITY
 

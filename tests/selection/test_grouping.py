@@ -7,9 +7,9 @@ from PIL import Image
 from kinemask.arrows import Arrow
 from kinemask.draft.scene.proposals import proposals_among, with_content
 from kinemask.picture import bounds
-from kinemask.selection import CELLS, Candidate, View, things
+from kinemask.selection import CELLS, Candidate, View, instances
+from kinemask.selection.grouping import is_vouched_for
 from kinemask.selection.rows import rest_of_rows
-from kinemask.selection.things import is_vouched_for
 from kinemask.selection.wholes import whole_of
 
 from ..support.pictures import disc
@@ -50,18 +50,18 @@ def test_a_jar_takes_in_its_lid_and_a_doubtful_pile_gives_way_to_its_members():
     jar, lid = block(20, 100, 70, 160), block(20, 80, 70, 100)
     stones = [disc(SQUARE, (180, row), 20) for row in (100, 140)]
     masks = [*map(candidate, (jar, lid, jar | lid, *stones)), candidate(stones[0] | stones[1], 0.5)]
-    assert boxes(things(masks)) == [(20, 80, 70, 160), (160, 80, 200, 120), (160, 120, 200, 160)]
+    assert boxes(instances(masks)) == [(20, 80, 70, 160), (160, 80, 200, 120), (160, 120, 200, 160)]
 
 
 def test_a_surer_cap_does_not_displace_its_bottle():
     masks = [candidate(block(100, 60, 140, 200), 0.9), candidate(block(108, 54, 132, 66), 0.99)]
-    assert boxes(things(masks)) == [(100, 60, 140, 200)]
+    assert boxes(instances(masks)) == [(100, 60, 140, 200)]
 
 
 def test_a_row_is_completed_with_like_things_alone():
     row = [candidate(block(20 + 30 * n, 100, 30 + 30 * n, 150), 0.9 if n < 2 else 0.1) for n in range(4)]
     found = rest_of_rows(Oracle([*row, candidate(block(135, 110, 175, 150))]), row[:2], lambda: None)
-    assert boxes(things(found)) == boxes(row[2:])
+    assert boxes(instances(found)) == boxes(row[2:])
 
 
 def test_a_doubtful_part_gives_way_to_the_whole_thing_and_a_sure_one_does_not():
